@@ -1,0 +1,1 @@
+"""`ols` and its result: the interface for arrays."""

@@ -1,0 +1,147 @@
+"""Least squares on arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxols.arrays import inputs
+from jaxols.arrays.result import Fit
+from jaxols.inference import covariance
+from jaxols.inference.basis import Units
+from jaxols.inference.covariance import HAC, Cluster, Covariance
+from jaxols.inference.fitting import Fitted, finish, fit_layout
+from jaxols.layouts import dense, responses
+from jaxols.layouts.dense_device import DeviceDense
+from jaxols.runtime.context import Array, bind, compiled, computing, is_traced, on_device
+from jaxols.runtime.outputs import Delivery
+from jaxols.solver import derivative, driver, householder
+from jaxols.solver.state import FirstPass, Solution, Spec
+
+_METHODS = ("auto", "householder")
+
+
+def ols(
+    X: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    cov: Covariance = "classical",
+    method: str = "auto",
+) -> Fit:
+    """Fit a batch of regressions, each minimising Σ wᵢ (yᵢ − xᵢᵀβ)².
+
+    Args:
+        X: regressors, (..., n, p). Leading axes broadcast, so X (n, p) with y (m, n) is one design
+            and m responses.
+        y: responses, (..., n).
+        weights: (..., n), proportional to the inverse variances. A row of weight 0 is left out.
+        intercept: whether to add a constant, as the first term.
+        cov: "classical", "HC0" to "HC3", `Cluster(labels)`, `Cluster(labels, more)` or `HAC(lags, time)`.
+        method: "auto", or "householder" for the textbook QR solve.
+
+    A row that holds a NaN or an infinity is left out of its fit. A problem in one fit's data never raises:
+    see `Fit.status`. It works under `jit`, `vmap` and `grad`.
+
+    >>> fit = ols([[1.0], [2.0], [3.0], [4.0]], [2.1, 3.9, 6.2, 7.8])
+    >>> fit.coef.round(2).tolist()
+    [0.15, 1.94]
+    """
+    cov = covariance.checked(cov)
+    if method not in _METHODS:
+        raise ValueError(f"method must be 'auto' or 'householder', not {method!r}")
+    if not isinstance(intercept, bool | np.bool_):
+        raise TypeError(f"intercept must be True or False (a static argument under jit), not {intercept!r}")
+    given = (X, y, weights, getattr(cov, "by", None), getattr(cov, "time", None))
+    given = tuple(
+        a for a in jax.tree.leaves(given, lambda a: isinstance(a, list)) if isinstance(a, jax.Array)
+    )
+    X, y, weights, shape = inputs.checked(X, y, weights)
+    if X.shape[-1] + intercept == 0:
+        raise ValueError("there is nothing to fit: X has no columns and intercept is False")
+    spec = inputs.spec_for(X, y, bool(intercept), inputs.platform_of(X, y), is_traced(given))
+    deliver = Delivery.for_inputs(given, spec.single)
+    with computing(given):
+        X, y, weights, cov, shape = _with_covariance_rows(X, y, weights, cov, shape)
+        X, y, units = inputs.exact_floats(X, y, shape, spec.intercept)
+        fitted = _fit(spec, X, y, weights, shape, cov, method, units)
+    return Fit(spec, fitted, shape, deliver)
+
+
+def _fit(
+    spec: Spec,
+    X: Array,
+    y: Array,
+    weights: Array,
+    shape: tuple[int, ...],
+    cov: Covariance,
+    method: str,
+    units: Units | None,
+) -> Fitted:
+    labels = getattr(cov, "by", ())
+    textbook, traced = method == "householder", is_traced((X, y, weights, labels))
+    flat = inputs.flatten(spec, X, y, weights, shape, textbook or on_device((X, y, weights, labels)))
+    layout = flat.layout
+    if textbook or traced:
+        solution = compiled(bind(_differentiable, _householder if textbook else _in_one_program))(layout)
+    else:
+        first = _start(flat)
+        if isinstance(first, FirstPass):
+            return fit_layout(layout, first, cov, units)
+        solution = driver.settle(layout, first)
+    return finish(layout, solution, weights is not None, cov, units)
+
+
+def _start(flat: inputs.Flat) -> FirstPass | Solution:
+    return responses.start(*flat) if flat.shares_design else flat.layout.first_pass()
+
+
+def _in_one_program(layout: DeviceDense) -> Solution:
+    first = _start(inputs.Flat(layout, layout.batch))
+    return driver.settle(layout, driver.solve(layout.spec, first) if isinstance(first, FirstPass) else first)
+
+
+def _householder(layout: DeviceDense) -> Solution:
+    return householder.solve(layout.spec, dense.rows_of(layout.spec, layout.batch), layout.anchor())
+
+
+def _differentiable(solver: Callable[[DeviceDense], Solution], layout: DeviceDense) -> Solution:
+    spec = layout.spec
+    return derivative.differentiable(spec, solver, lambda layout: dense.rows_of(spec, layout.batch))(layout)
+
+
+def _with_covariance_rows(
+    X: Array, y: Array, weights: Array | None, cov: Covariance, shape: tuple[int, ...]
+) -> tuple[Array, Array, Array | None, Covariance, tuple[int, ...]]:
+    """Put the rows in the order of a HAC's time, and leave out those with no time or cluster."""
+    if isinstance(cov, Cluster):
+        name, given = "a cluster's labels", cov.by
+    elif isinstance(cov, HAC) and cov.time is not None:
+        name, given = "time", (cov.time,)
+    else:
+        return X, y, weights, cov, shape
+    keys = []
+    for values in given:
+        key, missing = inputs.as_labels(name, values)
+        inputs.check_rows(name, key, X)
+        shape = inputs.batch_shape(**{"the data": shape, name: key.shape[:-1]})
+        if missing is not None:
+            xp: Any = jnp if on_device((missing, weights)) else np
+            weights = xp.where(missing, 0, np.float32(1) if weights is None else weights)
+        keys.append(key)
+    if isinstance(cov, Cluster):
+        return X, y, weights, Cluster(*(inputs.flat(key, 1, shape) for key in keys)), shape
+
+    order = keys[0].argsort(axis=-1, stable=True)
+
+    def ordered(array: Array) -> Array:
+        xp: Any = jnp if on_device((array, order)) else np
+        ndim = max(array.ndim, order.ndim + 1)
+        index = order.reshape((1,) * (ndim - order.ndim - 1) + order.shape + (1,))
+        return xp.take_along_axis(array.reshape((1,) * (ndim - array.ndim) + array.shape), index, -2)
+
+    weights = None if weights is None else ordered(weights[..., None])[..., 0]
+    return ordered(X), ordered(y[..., None])[..., 0], weights, HAC(cov.lags), shape

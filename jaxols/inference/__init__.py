@@ -1,0 +1,1 @@
+"""From a solution to statistics: standard errors, covariances, tests, predictions and diagnostics."""

@@ -1,0 +1,130 @@
+"""Between the user's coordinates and the solver's, where the design is orthonormal.
+
+A linear function of the coefficients has *loadings* a there, and variance σ²·aᵀa or aᵀ·meat·a.
+Working with loadings, and not with the covariance matrix, keeps the digits of ill-conditioned fits.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxols.runtime import safe
+from jaxols.runtime.context import Array
+from jaxols.solver import small
+from jaxols.solver.state import ALIASED, Design, Solution, Spec
+
+
+class Units(NamedTuple):
+    """For integers that float64 cannot hold: the user's value is (origin + the solver's) / ticks."""
+
+    origin: Array  # (k, fits)
+    ticks: Array  # (k, 1)
+
+
+class Meat(NamedTuple):
+    """A robust covariance of the coefficients on the orthonormal design."""
+
+    matrix: Array  # (p, p, fits)
+    blind: Array | None = None  # (p, p, fits): projects on the directions whose variance is unknown
+    df: Array | None = None  # for tests, if not the residual degrees of freedom
+
+
+class Model(NamedTuple):
+    """All that inference needs to know about a batch of fits."""
+
+    solution: Solution
+    meat: Meat | None = None
+    units: Units | None = None
+
+    @property
+    def usable(self) -> Array:
+        design = self.solution.design
+        return (self.solution.todo == 0) & (design.nobs > 0) & ~jnp.isnan(design.log_weight)
+
+    @property
+    def df_resid(self) -> Array:
+        return self.solution.design.nobs - self.solution.design.rank
+
+    @property
+    def df_test(self) -> Array:
+        return self.df_resid if self.meat is None or self.meat.df is None else self.meat.df
+
+    @property
+    def variance(self) -> Array:
+        """σ², in the solver's frame."""
+        return self.solution.response.rss * safe.inverse(self.df_resid, self.df_resid > 0)
+
+    @property
+    def term_scale(self) -> Array:
+        """The solver's units in one of the user's, for each term."""
+        scale = self.solution.design.scale
+        return scale if self.units is None else scale * self.units.ticks[:-1]
+
+    @property
+    def response_scale(self) -> Array:
+        scale = self.solution.response.scale
+        return scale if self.units is None else scale * self.units.ticks[-1]
+
+    @property
+    def term_offset(self) -> Array:
+        """How far the solver's zero is from the user's, in the solver's units."""
+        design = self.solution.design
+        return (design.shift if self.units is None else design.shift + self.units.origin[:-1]) * design.scale
+
+
+def inverse_lengths(design: Design) -> Array:
+    return safe.sqrt(safe.inverse(design.norms, design.kept))
+
+
+def coefficients(spec: Spec, model: Model) -> Array:
+    """In the solver's units, with the shifts undone; 0 for an aliased term."""
+    design, response, _ = model.solution
+    if not spec.intercept:
+        return response.coef
+    intercept = response.intercept
+    if model.units is not None:
+        origin = model.units.origin
+        intercept += origin[-1] * response.scale - small.total(origin[:-1] * design.scale * response.coef)
+    return small.with_first(intercept, response.coef)
+
+
+def unshifted_upper(spec: Spec, model: Model) -> Array:
+    """Uᵀ applied to each coefficient, a row for each."""
+    upper = model.solution.design.upper
+    if not spec.intercept:
+        return upper
+    first = upper[0] - small.total(model.term_offset[:, None] * upper)
+    return small.with_first(first, upper)
+
+
+def loadings(model: Model, directions: Array) -> Array:
+    """From Uᵀc for some functions cᵀβ, as rows (functions, p, fits)."""
+    return directions * inverse_lengths(model.solution.design)
+
+
+def entangled(model: Model, directions: Array) -> Array:
+    """(functions, p, fits): whether a function moves with the dependency of each aliased term."""
+    design = model.solution.design
+    noise = small.matvec(small.transpose(design.upper**2), design.noise)
+    slack = 100 * safe.sqrt(ALIASED**2 * jnp.abs(design.spread) + noise)
+    length = safe.sqrt(small.total(loadings(model, directions) ** 2, 1))
+    return ~design.kept & (jnp.abs(directions) > slack * length[:, None])
+
+
+def quadratic(matrix: Array, a: Array) -> Array:
+    """aᵀ·matrix·a for each row of `a`."""
+    return small.total(small.matmul(a, matrix) * a, 1)
+
+
+def standard_errors(model: Model, a: Array) -> tuple[Array, Array]:
+    """For rows of loadings: the standard errors in the solver's frame, and whether they are defined."""
+    squares, meat = small.total(a * a, 1), model.meat
+    defined = model.usable & (model.df_resid > 0) & (model.df_test > 0)
+    if meat is None:
+        return safe.sqrt(squares) * safe.sqrt(model.variance), defined & (squares >= 0)
+    variance = quadratic(meat.matrix, a)
+    rounding = 64 * jnp.finfo(a.dtype).eps
+    defined &= variance >= -rounding * quadratic(jnp.abs(meat.matrix), jnp.abs(a))
+    if meat.blind is not None:
+        defined &= quadratic(meat.blind, a) <= 64 * rounding * squares
+    return safe.sqrt(variance), defined

@@ -1,0 +1,181 @@
+"""Robust covariances. Each is a sum of outer products of scores, w·e·q, on the orthonormal design.
+
+The conventions are those of R's sandwich package; docs/inference.md gives the formulas.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Protocol, TypeAlias
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxols.inference import basis
+from jaxols.inference.basis import Meat
+from jaxols.runtime import safe
+from jaxols.runtime.chunks import each
+from jaxols.runtime.context import Array, Tree, bind, is_traced
+from jaxols.solver import passes, small
+from jaxols.solver.blocks import Block
+from jaxols.solver.driver import Layout, Terms
+from jaxols.solver.state import Rows, Solution
+
+_NAMES = ("classical", "HC0", "HC1", "HC2", "HC3")
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Cluster:
+    """Errors that are correlated within clusters, one way or two.
+
+    For a table, give column names. For arrays, give labels of shape (..., n).
+    """
+
+    by: tuple[Any, ...]
+
+    def __init__(self, *by: Any) -> None:
+        if len(by) not in (1, 2):
+            raise ValueError(
+                f"Cluster takes one or two columns, as in Cluster('firm', 'year'), not {len(by)}"
+            )
+        object.__setattr__(self, "by", by)
+
+    def __repr__(self) -> str:
+        return f"Cluster({', '.join(map(_describe, self.by))})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HAC:
+    """Newey-West errors: Bartlett weights over `lags` rows, with gaps closed.
+
+    Rows are in the order of `time` (a column name, or for arrays values of shape (..., n)), else as given.
+    """
+
+    lags: int
+    time: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.lags, bool) or not isinstance(self.lags, Integral) or self.lags < 0:
+            raise ValueError(f"HAC needs a whole number of lags, 0 or more, not {self.lags!r}")
+
+    def __repr__(self) -> str:
+        return f"HAC({self.lags}{'' if self.time is None else ', time=' + _describe(self.time)})"
+
+
+def _describe(column: Any) -> str:
+    return repr(column) if isinstance(column, str) else "<array>"
+
+
+Covariance: TypeAlias = str | Cluster | HAC
+
+
+def checked(cov: Covariance) -> Covariance:
+    """`cov` in its standard spelling."""
+    if isinstance(cov, Cluster | HAC):
+        return cov
+    for name in _NAMES:
+        if isinstance(cov, str) and cov.lower() == name.lower():
+            return name
+    names = ", ".join(map(repr, _NAMES))
+    raise ValueError(f"cov must be one of {names}, jaxols.Cluster(...) or jaxols.HAC(lags), not {cov!r}")
+
+
+class RowLayout(Layout, Protocol):
+    """A layout that also knows how the rows of a fit relate to each other."""
+
+    def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
+        """As `total`, with each fit's valid rows in order, without gaps, and `reach` invalid ones after them.
+
+        The first `reach` rows of each tile are those before it, and must not be counted again.
+        """
+
+    def cluster_gram(self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Any]) -> Tree:
+        """Σ ssᵀ over the sums s of `scores` in each cluster, and the number of clusters with a valid row.
+
+        A cluster is a fit's rows that agree on all of `labels`.
+        """
+
+
+def decompose(rows: Rows, solution: Solution) -> tuple[Block, Array, Array]:
+    """The orthogonal design XU, the residuals and the weights, in the solver's frame."""
+    frame = solution.frame
+    block = passes.values_in(frame, rows).times(passes.full_upper(solution))
+    weights = passes.weights_in(frame, rows)
+    return block.without_last(), block.column(-1), 1.0 if weights is None else weights
+
+
+def leverage(solution: Solution, Q: Block, weights: Array) -> tuple[Array, Array]:
+    """Each row's leverage, and whether it is 1, so that its residual says nothing."""
+    inverse = safe.inverse(solution.design.norms, solution.design.kept)
+    h = weights * Q.apply(lambda q, i: q * q * i, Q.per_column(inverse)).across()
+    return h, 1 - h < jnp.finfo(h.dtype).eps ** 0.5
+
+
+def _scores(rows: Rows, solution: Solution) -> Block:
+    Q, residual, weights = decompose(rows, solution)
+    return Q.apply(jnp.multiply, Q.per_row(weights * residual))
+
+
+def _white_terms(power: int, rows: Rows, solution: Solution) -> list[Any]:
+    Q, residual, weights = decompose(rows, solution)
+    if power == 0:
+        return Q.gram((weights * residual) ** 2, None)
+    h, pinned = leverage(solution, Q, weights)
+    return Q.gram((weights * residual) ** 2 * safe.inverse(1 - h, ~pinned) ** power, pinned.astype(h.dtype))
+
+
+def _pinned_terms(rows: Rows, solution: Solution) -> Array:
+    Q, _, weights = decompose(rows, solution)
+    return Q.gram(weights * leverage(solution, Q, weights)[1].astype(Q.column(0).dtype))[0]
+
+
+def _newey_west_terms(lags: int, rows: Rows, solution: Solution) -> Array:
+    """Bartlett's weights are the overlaps of moving sums, so this is one Gram matrix for any number of lags."""
+
+    def moving_sum(scores: Array) -> Array:
+        if lags < small.NARROW:
+            return sum(
+                (scores[:, i : i - lags or None] for i in range(1, lags + 1)), scores[:, : -lags or None]
+            )
+        window = (1, lags + 1, 1)[: scores.ndim]
+        return lax.reduce_window(scores, 0.0, lax.add, window, (1,) * scores.ndim, "VALID")
+
+    return _scores(rows, solution).apply(moving_sum).gram(None)[0] / (lags + 1)
+
+
+def _normalised(solution: Solution, gram: Array) -> Array:
+    inverse = basis.inverse_lengths(solution.design)
+    return small.unpack(gram) * inverse[:, None] * inverse[None]
+
+
+def _plain_meat(adjust: bool, solution: Solution, gram: Array, pinned: Array | None) -> Meat:
+    n, df = solution.design.nobs, solution.design.nobs - solution.design.rank
+    matrix = _normalised(solution, gram) * (n * safe.inverse(df, df > 0) if adjust else 1)
+    return Meat(matrix, None if pinned is None else lax.stop_gradient(_normalised(solution, pinned)))
+
+
+def _cluster_meat(solution: Solution, components: list[tuple[Array, Array]]) -> Meat:
+    n, df = solution.design.nobs, solution.design.nobs - solution.design.rank
+    grams = [gram * (count * safe.inverse(count - 1, count > 1)) for gram, count in components]
+    gram = grams[0] if len(grams) == 1 else grams[0] + grams[1] - grams[2]
+    fewest = jnp.minimum(components[0][1], components[len(grams) > 1][1])
+    return Meat(
+        _normalised(solution, gram) * ((n - 1) * safe.inverse(df, df > 0)), df=jnp.maximum(fewest - 1, 0)
+    )
+
+
+def meat_of(cov: Covariance, layout: RowLayout, solution: Solution) -> Meat | None:
+    """The robust covariance, or None for the classical one. A Cluster's labels are in the layout's own form."""
+    if isinstance(cov, Cluster):
+        ways = [cov.by] if len(cov.by) == 1 else [cov.by[:1], cov.by[1:], cov.by]
+        return each(_cluster_meat, solution, [layout.cluster_gram(_scores, solution, way) for way in ways])
+    if cov == "classical":
+        return None
+    pinned = None
+    if isinstance(cov, HAC):
+        gram = layout.total_in_order(bind(_newey_west_terms, int(cov.lags)), solution, int(cov.lags))
+    else:
+        gram, count = layout.total(bind(_white_terms, {"HC2": 1, "HC3": 2}.get(cov, 0)), solution)
+        if count is not None and (is_traced(count) or count.any()):
+            pinned = layout.total(_pinned_terms, solution)
+    return each(bind(_plain_meat, cov == "HC1"), solution, gram, pinned)

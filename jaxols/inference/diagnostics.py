@@ -1,0 +1,116 @@
+"""Influence of each row, residual tests and collinearity. Nothing here forms an n × n matrix."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxols.inference import basis, estimates
+from jaxols.inference.basis import Model
+from jaxols.inference.covariance import RowLayout, decompose, leverage
+from jaxols.runtime import safe
+from jaxols.runtime.chunks import each
+from jaxols.runtime.context import Array, bind
+from jaxols.solver import passes, small
+from jaxols.solver.elimination import Floors, eliminate
+from jaxols.solver.state import Limits, Rows, Spec
+
+
+class Influence(NamedTuple):
+    """For each row; NaN for one that its fit left out."""
+
+    fitted: Array
+    resid: Array
+    leverage: Array
+    std_resid: Array
+    student_resid: Array
+    cooks_d: Array
+
+
+def influence(rows: Rows, model: Model) -> Influence:
+    design, response, _ = model.solution
+    Q, residual, weights = decompose(rows, model.solution)
+    h, pinned = leverage(model.solution, Q, weights)
+    df, variance = model.df_resid[:, None], model.variance[:, None]
+    standard = safe.divide(residual * safe.sqrt(weights), safe.sqrt(variance * (1 - h)))
+    standard = safe.or_nan(~pinned & (variance > 0), standard)
+    student = safe.divide(standard, safe.sqrt((df - standard**2) / jnp.maximum(df - 1, 1)))
+    level = response.shift if model.units is None else response.shift + model.units.origin[-1]
+    shifted = passes.values_in(model.solution.frame, rows).column(-1)
+    result = Influence(
+        fitted=(shifted - residual + (level * response.scale)[:, None]) / model.response_scale[:, None],
+        resid=residual / model.response_scale[:, None],
+        leverage=jnp.where(pinned, 1, h),
+        std_resid=standard,
+        student_resid=safe.or_nan(df > 1, student),
+        cooks_d=standard**2 * h / ((1 - h) * design.rank[:, None]),
+    )
+    return Influence(*(safe.or_nan(rows.valid & model.usable[:, None], values) for values in result))
+
+
+class Diagnostics(NamedTuple):
+    """For each fit. The residuals are √w·e."""
+
+    durbin_watson: Array
+    breusch_pagan: Array
+    breusch_pagan_p: Array
+    jarque_bera: Array
+    jarque_bera_p: Array
+    condition_number: Array
+
+
+def _residual_terms(rows: Rows, model: Model) -> list[Array]:
+    Q, residual, weights = decompose(rows, model.solution)
+    r = residual * safe.sqrt(weights) * safe.sqrt(safe.inverse(model.variance, model.variance > 0))[:, None]
+    step = jnp.where(rows.valid[:, 1:] & rows.valid[:, :-1], r[:, 1:] - r[:, :-1], 0)
+    r, ones = r[:, 1:], rows.valid[:, 1:].astype(r.dtype)
+    auxiliary = Q.apply(lambda q: q[:, 1:]).between(ones, r * r)
+    return auxiliary.gram(None, step * step, r, r**3)
+
+
+def _diagnose(spec: Spec, model: Model, sums: list[Array]) -> Diagnostics:
+    design = model.solution.design
+    gram, steps, first, third = small.unpack(sums[0]), *sums[1:]
+    n, second, fourth = gram[0, 0], gram[0, -1], gram[-1, -1]
+
+    # Koenker's form: n·R² of the squared residuals on the design and a constant.
+    limits, norms = Limits.of(spec, gram.dtype), small.diagonal(gram)[:-1]
+    absent = jnp.concatenate([jnp.zeros_like(design.kept[:1]), ~design.kept])
+    floors = Floors(jnp.where(absent, jnp.inf, 100 * norms / limits.usable), 0 * norms, n)
+    found, unexplained = eliminate(limits, gram, floors)
+    df, variation = (found.norms > 0).sum(0) - 1, fourth - second**2 / n
+    varies = (df > 0) & (variation > fourth / limits.usable)
+    breusch_pagan = safe.or_nan(varies, n * jnp.maximum(1 - unexplained / variation, 0))
+
+    mean = first / n
+    m2 = second / n - mean**2
+    m3 = third / n - 3 * mean * second / n + 2 * mean**3
+    m4 = fourth / n - 4 * mean * third / n + 6 * mean**2 * second / n - 3 * mean**4
+    jarque_bera = n / 6 * (m3**2 / m2**3 + (m4 / m2**2 - 3) ** 2 / 4)
+
+    chi_squared_p = estimates.f_p_value(breusch_pagan / df, df, jnp.full_like(n, jnp.inf))
+    tests = (steps / second, breusch_pagan, chi_squared_p, jarque_bera, jnp.exp(-jarque_bera / 2))
+    has_residuals = model.usable & (model.variance > 0)
+    return Diagnostics(*(safe.or_nan(has_residuals, test) for test in tests), _condition_number(spec, model))
+
+
+def _condition_number(spec: Spec, model: Model) -> Array:
+    """Of √W·X as the user gave it, from the singular values of its inverse triangular factor."""
+    design = model.solution.design
+    root = basis.loadings(model, basis.unshifted_upper(spec, model)) * model.term_scale[:, None]
+    full = design.rank == spec.terms
+    root = jnp.where(full & jnp.isfinite(root).all((0, 1)), root, small.identity(spec.terms, root.dtype))
+    values = jnp.linalg.svd(jnp.moveaxis(root, -1, 0), compute_uv=False)
+    return safe.or_nan(model.usable, jnp.where(full, values[:, 0] / values[:, -1], jnp.inf))
+
+
+def diagnose(layout: RowLayout, model: Model) -> Diagnostics:
+    model = model._replace(meat=None)
+    return each(bind(_diagnose, layout.spec), model, layout.total_in_order(_residual_terms, model, 1))
+
+
+def variance_inflation(spec: Spec, model: Model) -> Array:
+    """(p, fits): 1 / (1 − R²) of each term on the others that were estimated. NaN for the intercept."""
+    design = model.solution.design
+    factors = design.spread * small.total(basis.loadings(model, design.upper) ** 2, 1)
+    is_slope = (jnp.arange(spec.terms) >= spec.intercept)[:, None]
+    return safe.or_nan(model.usable & design.kept & is_slope, factors)

@@ -1,0 +1,125 @@
+"""The statistics that every fit reports."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxols.distributions import fisher, student
+from jaxols.inference import basis
+from jaxols.inference.basis import Model, Units
+from jaxols.inference.status import Status
+from jaxols.runtime import safe
+from jaxols.runtime.context import Array
+from jaxols.solver import small, updates
+from jaxols.solver.state import FirstPass, Spec
+
+
+class Estimates(NamedTuple):
+    """What is computed at once. The rest follows from these when it is asked for."""
+
+    coef: Array  # (p, fits)
+    std_error: Array  # (p, fits)
+    sigma: Array
+    odds: Array  # explained over residual sum of squares, which keeps the digits of both R² and F
+    nobs: Array
+    rank: Array
+    status: Array
+    log_weight: Array | None
+    df_test: Array | None  # None when it is the residual degrees of freedom
+
+
+def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
+    design, response, todo = model.solution
+    usable, df, rank = model.usable, model.df_resid, design.rank
+    to_user = model.term_scale / model.response_scale
+    errors, has_error = basis.standard_errors(
+        model, basis.loadings(model, basis.unshifted_upper(spec, model))
+    )
+    sigma = safe.sqrt(model.variance) / model.response_scale / jnp.sqrt(design.weight_scale)
+    explained = jnp.where(response.tss > response.rss, response.tss - response.rss, 0)
+    odds = jnp.where(rank == spec.intercept, 0, safe.divide(explained, response.rss))
+
+    status = jnp.int8(Status.OK)
+    for code, applies in (
+        (Status.UNDEFINED_COVARIANCE, model.meat is not None and small.any_of(design.kept & ~has_error)),
+        (Status.CONSTANT_RESPONSE, response.tss == 0),
+        (Status.SATURATED, df == 0),
+        (Status.COLLINEAR, rank < spec.terms),
+        (Status.TOO_FEW_ROWS, design.nobs < spec.terms),
+        (Status.EMPTY, design.nobs == 0),
+        (Status.UNSETTLED, todo != 0),
+        (Status.NEGATIVE_WEIGHT, weighted and jnp.isnan(design.log_weight)),
+    ):
+        status = jnp.where(applies, jnp.int8(code), status)
+
+    def for_all(values: Array) -> Array:
+        return jnp.broadcast_to(values, sigma.shape)
+
+    return Estimates(
+        coef=safe.or_nan(usable & design.kept, basis.coefficients(spec, model) * to_user),
+        std_error=safe.or_nan(has_error & design.kept, errors * to_user),
+        sigma=safe.or_nan(usable & (df > 0), sigma),
+        odds=safe.or_nan(usable, odds),
+        nobs=for_all(design.nobs.astype(int)),
+        rank=for_all(jnp.where(usable, rank, 0).astype(jnp.int32)),
+        status=status,
+        log_weight=for_all(design.log_weight) if weighted else None,
+        df_test=None if model.meat is None else model.meat.df,
+    )
+
+
+def estimate_at_once(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
+    """From the first pass, without storing a factorisation. Fits that need more come back UNSETTLED."""
+    return estimate(spec, first.sums.log_weight is not None, Model(updates.start(spec, first), None, units))
+
+
+def r_squared(odds: Array) -> Array:
+    return jnp.where(jnp.isinf(odds), 1, safe.divide(odds, 1 + odds))
+
+
+class Goodness(NamedTuple):
+    df_resid: Array
+    rss: Array
+    adj_r2: Array
+    f_value: Array  # classical
+    loglik: Array
+    aic: Array
+    bic: Array
+
+
+def goodness(
+    intercept: bool, sigma: Array, odds: Array, nobs: Array, rank: Array, log_weight: Array
+) -> Goodness:
+    """As R has them: σ counts as a parameter, and R² is uncentred without an intercept."""
+    n, df, slopes = (count.astype(sigma.dtype) for count in (nobs, nobs - rank, rank - intercept))
+    regular = sigma > 0
+    log_variance = 2 * jnp.log(jnp.where(regular, sigma, 1)) + jnp.log(df / n)
+    loglik = ((0 if log_weight is None else log_weight) - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
+    loglik = jnp.where(regular, loglik, safe.or_nan(sigma == 0, jnp.inf))
+    adj_r2 = safe.or_nan(df > 0, 1 - safe.divide(n - intercept, df * (1 + odds)))
+    return Goodness(
+        df_resid=nobs - rank,
+        rss=jnp.where((df == 0) & (n > 0), 0, sigma * sigma * df),
+        adj_r2=jnp.where((slopes == 0) & (odds == 0), 0, adj_r2),
+        f_value=safe.or_nan((df > 0) & (slopes > 0), odds * df * safe.inverse(slopes, slopes > 0)),
+        loglik=loglik,
+        aic=-2 * loglik + 2 * (rank + 1),
+        bic=-2 * loglik + jnp.log(n) * (rank + 1),
+    )
+
+
+class Significance(NamedTuple):
+    t_value: Array
+    log_p_value: Array
+    p_value: Array
+
+
+def significance(coef: Array, std_error: Array, df: Array) -> Significance:
+    t = safe.divide(coef, std_error)
+    log_p = student.log_p(t, jnp.broadcast_to(df.astype(t.dtype), t.shape))
+    return Significance(t, log_p, jnp.exp(log_p))
+
+
+def f_p_value(f: Array, df_num: Array, df_den: Array) -> Array:
+    return jnp.exp(fisher.log_p(*jnp.broadcast_arrays(f, df_num.astype(f.dtype), df_den.astype(f.dtype))))

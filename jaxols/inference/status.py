@@ -1,0 +1,41 @@
+"""Why some of a fit's results are NaN."""
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    """One code for each fit. Tables show the name in lower case. Where several apply, the highest is given."""
+
+    OK = 0
+    UNDEFINED_COVARIANCE = 1
+    CONSTANT_RESPONSE = 2
+    SATURATED = 3
+    COLLINEAR = 4
+    MISSING_LEVEL = 5
+    TOO_FEW_ROWS = 6
+    EMPTY = 7
+    UNSETTLED = 8
+    NEGATIVE_WEIGHT = 9
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self]
+
+
+_MEANINGS = {
+    Status.OK: "nothing is wrong",
+    Status.UNDEFINED_COVARIANCE: "a robust variance is undefined: one cluster, a row of leverage 1, "
+    "or a negative two-way estimate",
+    Status.CONSTANT_RESPONSE: "the response does not vary, so there is nothing to test",
+    Status.SATURATED: "as many rows as terms: the fit is exact, with no standard errors",
+    Status.COLLINEAR: "a term adds nothing to the earlier ones and is NaN",
+    Status.MISSING_LEVEL: "a factor's baseline is absent, so terms measured against it are NaN",
+    Status.TOO_FEW_ROWS: "fewer usable rows than terms, or than min_obs",
+    Status.EMPTY: "no usable rows",
+    Status.UNSETTLED: "the values span too wide a range to solve reliably; rescale them",
+    Status.NEGATIVE_WEIGHT: "a weight is negative",
+}

@@ -1,0 +1,1 @@
+"""Ways to supply a pass: dense batches, ragged groups, rolling windows, shared designs, streams."""

@@ -1,0 +1,89 @@
+"""Dense batches, where a tile can hold all the rows of its fit. The host and device layouts build on this."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxols.runtime.context import Array, Tree, is_traced, on_device
+from jaxols.solver import passes, small
+from jaxols.solver.blocks import Block, Matrix, block_of
+from jaxols.solver.driver import Terms
+from jaxols.solver.state import Rows, Spec
+
+
+class Batch(NamedTuple):
+    """A leading axis of length 1 is shared by all fits."""
+
+    X: Array  # (fits, rows, regressors), without an intercept
+    y: Array  # (fits, rows)
+    weights: Array | None
+
+
+def rows_of(spec: Spec, batch: Batch, present: Array | None = None, check: bool = True) -> Rows:
+    """The batch as rows in the working type. Unless `check` is off, incomplete rows are not valid."""
+    X, y, weights = jax.tree.map(lambda array: array.astype(spec.dtype), batch)
+    y = jnp.broadcast_to(y, jnp.broadcast_shapes(*(array.shape[:2] for array in jax.tree.leaves(batch))))
+    rows = Rows(block_of(*[jnp.ones_like(y)] * spec.intercept, X, y), weights, present)
+    return passes.complete(rows) if check else rows
+
+
+def first_valid(spec: Spec, rows: Rows) -> tuple[Array, Array]:
+    """Each tile's anchor, (k, tiles), and whether it has a valid row."""
+    tiles, length = rows.values.column(-1).shape
+    if rows.valid is None:
+        first, found = rows.values.apply(lambda z: z[:, :1]), jnp.ones(tiles, bool)
+    else:
+        index = jnp.where(rows.valid, jnp.arange(length, dtype=jnp.int32), length).min(1)
+        first, found = _at_rows(rows.values, jnp.minimum(index, length - 1)[:, None]), index < length
+    values = first.stacked()[0]
+    return small.with_first(0 * found, jnp.where(found & spec.intercept, values, 0)), found
+
+
+def _at_rows(tree: Tree, index: Array) -> Tree:
+    def take(array: Array) -> Array:
+        at = index.reshape(index.shape + (1,) * (array.ndim - 2))
+        return jnp.take_along_axis(array, at, 1, mode="promise_in_bounds")
+
+    return jax.tree.map(take, tree)
+
+
+def in_order(terms: Terms, reach: int, rows: Rows, state: Tree) -> Tree:
+    """`terms` for `RowLayout.total_in_order`."""
+    tiles, length = rows.valid.shape
+    rows = jax.tree.map(lambda array: jnp.broadcast_to(array, (tiles, *array.shape[1:])), rows)
+
+    def close_gaps(rows: Rows) -> Rows:
+        place = jnp.cumsum(rows.valid, 1, dtype=jnp.int32)
+        source = jnp.zeros((tiles, length), jnp.int32)
+        target = (jnp.arange(tiles)[:, None], jnp.where(rows.valid, place - 1, length))
+        source = source.at[target].set(jnp.arange(length, dtype=jnp.int32), mode="drop")
+        return _at_rows(rows, source)._replace(valid=jnp.arange(length) < place[:, -1:])
+
+    rows = lax.cond((rows.valid[:, 1:] & ~rows.valid[:, :-1]).any(), close_gaps, lambda rows: rows, rows)
+    return terms(jax.tree.map(lambda a: jnp.pad(a, ((0, 0), (reach, reach), (0, 0))[: a.ndim]), rows), state)
+
+
+def by_cluster(scores: Callable[[Rows, Tree], Block], clusters: int, rows: Rows, state: Tree) -> list[Array]:
+    """Terms for `RowLayout.cluster_gram`. The state is that of `scores`, and codes (rows, tiles)."""
+    state, codes = state
+    block = scores(rows, state).as_matrix().matrix
+    counted = jnp.concatenate([block, rows.valid.astype(block.dtype)[..., None]], -1)
+    codes = jnp.broadcast_to(codes.T, counted.shape[:2])
+    sums = jax.vmap(lambda values, codes: jax.ops.segment_sum(values, codes, clusters))(counted, codes)
+    return Matrix(sums[..., :-1]).gram(None, (sums[..., -1] > 0).astype(block.dtype))
+
+
+def cluster_codes(labels: Sequence[Array]) -> tuple[Array, int]:
+    """Number each fit's clusters from 0, as (rows, fits), given labels (fits, rows). Also a bound on them."""
+    xp: Any = jnp if on_device(labels) else np
+    labels = xp.broadcast_arrays(*labels)
+    order = xp.lexsort(labels, axis=-1)
+    ordered = [xp.take_along_axis(label, order, -1) for label in labels]
+    changes = sum((label[:, 1:] != label[:, :-1] for label in ordered), 0) > 0
+    codes = xp.pad(xp.cumsum(changes, -1, dtype=np.int32), ((0, 0), (1, 0)))
+    codes = xp.take_along_axis(codes, xp.argsort(order, axis=-1), -1).T
+    return codes, len(codes) if is_traced(codes) else 1 << int(codes.max(initial=0)).bit_length()

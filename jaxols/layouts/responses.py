@@ -1,0 +1,151 @@
+"""One design against many responses. The design is factored once, and each response costs a matrix product."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxols.layouts import dense
+from jaxols.layouts.dense import Batch
+from jaxols.layouts.dense_device import DeviceDense
+from jaxols.layouts.dense_host import HostDense, Operand, padded_length
+from jaxols.runtime import chunks
+from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced
+from jaxols.solver import driver, passes, small, updates
+from jaxols.solver.blocks import sum_rows
+from jaxols.solver.state import FirstPass, Frame, Solution, Spec, Sums, Todo, beside
+
+_MAX_PRODUCTS = 2**25  # values: the most that the design's column products may take
+_MAX_TILE_ROWS = 4096
+
+
+class _Shared(NamedTuple):
+    """Per-row arrays that every response uses, with zeros in the rows that the design lacks."""
+
+    columns: Array  # (rows, p)
+    weights: Array  # (rows,)
+
+
+def _design_rows(spec: Spec, orthogonal: bool, batch: Batch, shared: Solution) -> _Shared:
+    rows, frame = dense.rows_of(spec, batch), shared.frame
+    block, weights = passes.values_in(frame, rows), passes.weights_in(frame, rows)
+    block = block.without_last()
+    columns = (block.times(shared.design.upper) if orthogonal else block).as_matrix().matrix[0]
+    return _Shared(columns, rows.valid[0].astype(columns.dtype) if weights is None else weights[0])
+
+
+def _product(left: Array, right: Array) -> Array:
+    """(responses, rows) by (rows, columns), with the responses last."""
+    return jnp.matmul(left, right, precision="highest").T
+
+
+def _projections(spec: Spec, Y: Array, shift: Array, shared: _Shared) -> tuple[Array, Array]:
+    Q, weights = shared
+    y = jnp.where(weights != 0, Y.astype(Q.dtype) - shift[:, None], 0)
+    if spec.platform == "gpu" and spec.terms <= 2 * small.NARROW:  # one reduction reads Y once
+        *effects, norm = sum_rows([y * q for q in (Q * weights[:, None]).T] + [y * y * weights])
+        return jnp.stack(effects), norm
+    return _product(y, Q * weights[:, None]), (y * y * weights).sum(1)
+
+
+def _masked_sums(
+    spec: Spec, weighted: bool, weight_scale: Array, Y: Array, shift: Array, shared: _Shared
+) -> Sums:
+    """A first pass in which each response has its own rows: its mask times the design's column products."""
+    X, weights = shared
+    valid = jnp.isfinite(Y) & (weights != 0)
+    y, mask = jnp.where(valid, Y.astype(X.dtype) - shift[:, None], 0), valid.astype(X.dtype)
+    size, (i, j) = spec.terms, np.triu_indices(spec.terms)
+    log_weights = jnp.log(jnp.where(weights != 0, weights / weight_scale, 1))
+    extras = jnp.stack([jnp.ones_like(weights), log_weights, weights], 1)
+    by_mask = _product(mask, jnp.concatenate([X[:, i] * X[:, j] * weights[:, None], jnp.abs(X), extras], 1))
+    by_y, norm = _product(y, X * weights[:, None]), (y * y * weights).sum(1)
+
+    ends = np.cumsum(np.arange(size, 0, -1))
+    lines = [part for t, end in enumerate(ends) for part in (by_mask[end - size + t : end], by_y[t : t + 1])]
+    nobs, log_weight, weight = by_mask[-3:]
+    magnitude = beside(by_mask[len(i) : -3], jnp.abs(y).sum(1))
+    return Sums(
+        jnp.concatenate([*lines, norm[None]]), nobs, log_weight if weighted else None, magnitude, weight
+    )
+
+
+def _over_responses(
+    kernel: Callable[..., Tree], Y: Array, shift: Array, shared: _Shared, *more: Array
+) -> Tree:
+    """The sums of `kernel(*more, Y, shift, shared)`, in chunks if Y is on the host."""
+    if not isinstance(Y, np.ndarray):
+        with computing((Y, shared)):
+            return compiled(kernel)(*more, Y, shift, shared)
+    fits, rows = Y.shape
+    length = min(padded_length(rows, Y.size), _MAX_TILE_ROWS)
+    tiles = chunks.chunk_length(fits, 16 * length)
+    shared = jax.tree.map(lambda a: np.pad(a, ((0, -rows % length), (0, 0))[: a.ndim]), shared)
+
+    def work(job: tuple[slice, slice]) -> tuple[slice, Tree]:
+        which, span = job
+        part = jax.tree.map(lambda a: a[span.start : span.start + length], shared)
+        staged = Operand(Y).staged("y", which, span, (tiles, length))
+        return which, chunks.run(kernel, *more, staged, chunks.cut(shift, which, tiles), part)
+
+    jobs = [(which, span) for which in chunks.spans(fits, tiles) for span in chunks.spans(rows, length)]
+    return chunks.collect(chunks.in_parallel(work, jobs), fits, add=length < rows)
+
+
+def _first_responses(spec: Spec, Y: Array, weights: Array) -> Array:
+    """Each response's value in the design's first valid row."""
+    values = Y[:, (weights != 0).argmax()].astype(weights.dtype)
+    return values if spec.intercept else (jnp if isinstance(values, jax.Array) else np).zeros_like(values)
+
+
+def _masked_frame(shared: Solution, shift: Array) -> Frame:
+    design = shared.design
+    return Frame(
+        beside(design.shift, shift),
+        beside(design.scale, jnp.ones_like(shift)),
+        design.weight_scale + 0 * shift,
+    )
+
+
+def start(layout: HostDense | DeviceDense, batch: Batch) -> Solution | FirstPass:
+    """The first step for `layout`, whose `batch` has one design and one set of weights."""
+    spec, (X, Y, weights) = layout.spec, batch
+    alone = Batch(X, np.zeros((1, Y.shape[1]), np.float32), weights)
+    if isinstance(layout, HostDense):
+        design_layout: HostDense | DeviceDense = replace(layout, fits=1, y=Operand(alone.y))
+        first = design_layout.first_pass()
+    else:
+        design_layout = replace(layout, batch=alone)
+        frame = Frame(design_layout.anchor())
+        first = FirstPass(frame, design_layout.total(bind(passes.plain, spec, True), frame))
+    shared = driver.orthogonalise(design_layout, driver.solve(spec, first))
+
+    def design_rows(orthogonal: bool) -> _Shared:
+        function = bind(_design_rows, spec, orthogonal)
+        if isinstance(layout, DeviceDense):
+            with computing(batch):
+                return compiled(function)(alone, shared)
+        rows = Y.shape[1]
+        extend = ((0, 0), (0, padded_length(rows, X.size) - rows), (0, 0))
+        padded = jax.tree.map(
+            lambda a: np.pad(a.astype(float), extend[: a.ndim], constant_values=np.nan), alone
+        )
+        return jax.tree.map(lambda a: a[:rows], chunks.run(function, padded, shared))
+
+    affordable = not is_traced(batch) and X.size * (spec.terms + 1) <= 2 * _MAX_PRODUCTS
+    if not (affordable and isinstance(layout, HostDense) and layout.y.seems_incomplete()):
+        orthogonal = design_rows(True)
+        with computing(batch):
+            shift = _first_responses(spec, Y, orthogonal.weights)
+        sums = _over_responses(bind(_projections, spec), Y, shift, orthogonal)
+        response, todo = chunks.each(bind(updates.project, spec), shared, shift, *sums)
+        if not affordable or (todo == int(Todo.RECENTRE)).sum() <= len(todo) // 16:
+            return Solution(shared.design, response, todo)
+
+    shift = layout.anchor()[-1]
+    kernel = bind(_masked_sums, spec, weights is not None)
+    sums = _over_responses(kernel, Y, shift, design_rows(False), shared.design.weight_scale)
+    return FirstPass(chunks.each(_masked_frame, shared, shift), sums)

@@ -1,0 +1,152 @@
+"""Host arrays go to the device in chunks of a few fixed shapes, from several threads.
+
+Fixed shapes mean that new sizes do not recompile. On a CPU a chunk stays in the cache;
+on an accelerator one thread's copy overlaps another's computation.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxols.runtime.context import (
+    Array,
+    Tree,
+    chosen_device,
+    compiled,
+    computing,
+    eagerly,
+    on_device,
+    platform,
+)
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_ALIGNMENT = 64  # XLA's CPU runtime uses a buffer in place only at this alignment
+_MAX_THREADS = 8  # beyond this they wait for the interpreter lock
+_thread = threading.local()
+
+
+def chunk_bytes() -> int:
+    return 2**22 if platform() == "cpu" else 2**25
+
+
+def chunk_length(count: int, item_bytes: int) -> int:
+    """How many of `count` items a chunk holds: a full chunk, or a power of 8 for less than that."""
+    full = 1 << max(0, int(math.log2(chunk_bytes() / max(item_bytes, 1))))
+    return min(full, 1 << 3 * -(-max(count - 1, 0).bit_length() // 3))
+
+
+def spans(count: int, length: int) -> list[slice]:
+    return [slice(start, min(start + length, count)) for start in range(0, max(count, 1), length)]
+
+
+@cache
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MAX_THREADS)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count(), "jaxols", lambda: setattr(_thread, "pooled", True))
+
+
+def in_parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """The results in the order of `jobs`, so that sums of them do not depend on timing."""
+    if len(jobs) <= 1 or hasattr(_thread, "pooled"):
+        return map(work, jobs)
+    device = chosen_device()
+
+    def on_callers_device(job: Job) -> Result:
+        with jax.default_device(device):
+            return work(job)
+
+    return _pool().map(on_callers_device, jobs)
+
+
+def staging(slot: object, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """This thread's reusable aligned buffer. It holds stale values until it is filled."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffers = _thread.__dict__.setdefault("buffers", {})
+    buffer = buffers.get(slot)
+    if buffer is None or len(buffer) < size:
+        memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        buffer = memory[-memory.ctypes.data % _ALIGNMENT :]
+        if size <= 2 * chunk_bytes():
+            buffers[slot] = buffer
+    return np.ndarray(shape, dtype, buffer)
+
+
+def run(kernel: Callable[..., Tree], *arguments: Tree) -> Tree:
+    """Compile and run `kernel` on host arrays, and wait for its results."""
+    with eagerly():
+        return jax.tree.map(np.asarray, compiled(kernel)(*arguments))
+
+
+def padded(leaf: np.ndarray, length: int) -> np.ndarray:
+    """`leaf` with its last axis filled up to `length` with zeros."""
+    if leaf.shape[-1] == length:
+        return leaf
+    result = np.zeros((*leaf.shape[:-1], length), leaf.dtype)
+    result[..., : leaf.shape[-1]] = leaf
+    return result
+
+
+def cut(tree: Tree, which: slice | np.ndarray, length: int) -> Tree:
+    """Some fits of a per-fit tree, padded to `length`."""
+
+    def one(leaf: np.ndarray) -> np.ndarray:
+        if leaf.shape[-1] == 1:
+            return leaf
+        return padded(leaf[..., which] if isinstance(which, slice) else leaf.take(which, -1), length)
+
+    return jax.tree.map(one, tree)
+
+
+def collect(parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bool = False) -> Tree:
+    """Join (which fits, padded results) pairs into one per-fit tree, adding them up if `add`."""
+    joined: list[np.ndarray] = []
+    for which, part in parts:
+        leaves, structure = jax.tree.flatten(part)
+        count = which.stop - which.start if isinstance(which, slice) else len(which)
+        if not joined:
+            joined = [(np.zeros if add else np.empty)((*a.shape[:-1], fits), a.dtype) for a in leaves]
+        for whole, leaf in zip(joined, leaves, strict=True):
+            if add:
+                with np.errstate(all="ignore"):  # the solver finds and repairs overflow
+                    whole[..., which] += leaf[..., :count]
+            else:
+                whole[..., which] = leaf[..., :count]
+    return jax.tree.unflatten(structure, joined)
+
+
+def each(function: Callable[..., Tree], *trees: Tree, workspace: int = 1) -> Tree:
+    """Run `function`, which treats fits independently, on per-fit trees, wherever they are.
+
+    `workspace` is the least number of values that it needs for one fit.
+    """
+    if on_device(trees):
+        with computing(trees):
+            return compiled(function)(*trees)
+    leaves: list[Array] = jax.tree.leaves(trees)
+    fits = next((leaf.shape[-1] for leaf in leaves if leaf.shape[-1] != 1), 1)
+    if fits == 1:
+        return run(function, *trees)
+    values = max(workspace, sum(math.prod(leaf.shape[:-1]) for leaf in leaves if leaf.shape[-1] != 1))
+    length = chunk_length(fits, 32 * values)
+
+    def work(span: slice) -> tuple[slice, Any]:
+        return span, run(function, *cut(trees, span, length))
+
+    if fits <= length:
+        return jax.tree.map(lambda leaf: leaf[..., :fits], work(slice(0, fits))[1])
+    return collect(in_parallel(work, spans(fits, length)), fits)

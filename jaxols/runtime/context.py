@@ -1,0 +1,65 @@
+"""Precision and device for a computation, without touching JAX's global configuration."""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+import jax
+import jax.core
+import jax.experimental
+
+Array: TypeAlias = Any
+"""A NumPy array on the host, a JAX array on a device, or a tracer."""
+
+Tree: TypeAlias = Any
+"""A pytree of arrays. Per-fit trees hold the fits on the last axis; a length of 1 there is shared by all."""
+
+_enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64  # type: ignore[attr-defined]
+
+
+def x64_enabled() -> bool:
+    return bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+
+
+def is_traced(tree: Tree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def on_device(tree: Tree) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+
+
+def eagerly() -> AbstractContextManager[Any]:
+    """Compute now and with float64 available, whatever the caller's flag and transforms. Per thread."""
+    stack = ExitStack()
+    stack.enter_context(_enable_x64(True))
+    stack.enter_context(jax.core.eval_context())
+    return stack
+
+
+def computing(tree: Tree) -> AbstractContextManager[Any]:
+    """The context for work on `tree`. Under a caller's transform, switching x64 on is unreliable."""
+    return nullcontext() if is_traced(tree) else eagerly()
+
+
+def chosen_device() -> Any:
+    """The device or platform that the caller chose with `jax.default_device`, if any."""
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
+
+
+def platform() -> str:
+    """Where new work runs: "cpu", "gpu" or "tpu"."""
+    device = chosen_device()
+    return jax.default_backend() if device is None else getattr(device, "platform", device)
+
+
+@cache
+def bind(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+    """`function` with its first arguments fixed: the same object each time, so that it compiles once."""
+    return partial(function, *static)
+
+
+@cache
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function)

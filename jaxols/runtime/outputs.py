@@ -1,0 +1,35 @@
+"""What kind of array a caller gets back.
+
+With x64 off, arithmetic on a float64 JAX array silently drops to float32, so such results are NumPy arrays.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxols.runtime.context import Array, Tree, computing, is_traced, on_device, x64_enabled
+
+
+class Delivery(NamedTuple):
+    single: bool  # results are float32
+    as_jax: bool
+
+    @classmethod
+    def for_inputs(cls, inputs: Tree, single: bool) -> "Delivery":
+        if is_traced(inputs) and not x64_enabled():
+            return cls(single=True, as_jax=True)
+        return cls(single, as_jax=x64_enabled() or (single and on_device(inputs)))
+
+    def __call__(self, array: Array) -> Array:
+        if self.single and array.dtype.itemsize == 8:
+            with computing(array), np.errstate(over="ignore"):
+                array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+        if isinstance(array, jax.Array) and (self.as_jax or is_traced(array)):
+            return array
+        if self.as_jax:
+            with computing(array):
+                return jax.device_put(array)
+        view = np.asarray(array).view()
+        view.flags.writeable = False
+        return view

@@ -1,0 +1,172 @@
+"""Tiles of rows, in the two forms that XLA runs well: separate columns if narrow, a matrix if wide.
+
+A block is (tiles, rows, columns), and each tile belongs to one fit. Both forms have the same methods,
+so a pass is written once. Per-column operands are (columns, tiles); per-row operands (tiles, rows).
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxols.runtime.context import platform
+from jaxols.solver import small
+
+_RUN = 512  # a CPU adds in sequence, so longer sums go in stages to bound their rounding
+
+
+@jax.custom_jvp
+def sum_rows(terms: list[Array]) -> list[Array]:
+    """The sums over the last axis, in one reduction: XLA then reads the rows once and stores no product."""
+    terms = list(jnp.broadcast_arrays(*terms))
+    *lead, rows = terms[0].shape
+    if rows > 2 * _RUN and platform() != "gpu":
+        whole = rows - rows % _RUN
+        sums = sum_rows(sum_rows([t[..., :whole].reshape(*lead, whole // _RUN, _RUN) for t in terms]))
+        if whole == rows:
+            return sums
+        return list(map(jnp.add, sums, sum_rows([t[..., whole:] for t in terms])))
+    zeros = [jnp.zeros((), t.dtype) for t in terms]
+    return lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), (len(lead),))
+
+
+@sum_rows.defjvp
+def _sum_rows_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> tuple[Any, Any]:
+    return sum_rows(primals[0]), [t.sum(-1) for t in jnp.broadcast_arrays(*tangents[0])]
+
+
+class Columns(NamedTuple):
+    columns: tuple[Array, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    def per_column(self, values: Array) -> "Columns":
+        return Columns(tuple(v[:, None] for v in jnp.unstack(values)))
+
+    def per_row(self, values: Array) -> "Columns":
+        return Columns((values,) * self.width)
+
+    def apply(self, function: Callable[..., Any], *others: Any) -> Any:
+        """An elementwise `function` of this and other blocks. It may return several results."""
+        results = list(map(function, self.columns, *(other.columns for other in others)))
+        if isinstance(results[0], tuple):
+            return tuple(Columns(part) for part in zip(*results, strict=True))
+        return Columns(tuple(results))
+
+    def column(self, index: int) -> Array:
+        return self.columns[index]
+
+    def without_last(self) -> "Columns":
+        return Columns(self.columns[:-1])
+
+    def between(self, first: Array, last: Array) -> "Columns":
+        return Columns((first, *self.columns, last))
+
+    def as_matrix(self) -> "Matrix":
+        return _side_by_side([column[..., None] for column in self.columns])
+
+    def stacked(self) -> Array:
+        """As (rows, columns, tiles)."""
+        return jnp.stack(jnp.broadcast_arrays(*self.columns)).transpose(2, 0, 1)
+
+    def times(self, upper: Array) -> "Columns":
+        """The product with each fit's upper triangular matrix."""
+        return Columns(
+            tuple(
+                sum(
+                    (z * upper[i, j][:, None] for i, z in enumerate(self.columns[1 : j + 1], 1)),
+                    self.columns[0] * upper[0, j][:, None],
+                )
+                for j in range(self.width)
+            )
+        )
+
+    def across(self) -> Array:
+        """The sum of each row."""
+        return sum(self.columns[1:], self.columns[0])
+
+    def sums(self, *others: Any) -> list[Any]:
+        """The sums over the rows of blocks and per-row arrays. None stays None."""
+        leaves, structure = jax.tree.flatten(others)
+        summed = jax.tree.unflatten(structure, sum_rows(leaves))
+        return [jnp.stack(s.columns) if isinstance(s, Columns) else s for s in summed]
+
+    def gram(self, weights: Array | None, *others: Any) -> list[Any]:
+        """ZᵀWZ, packed, followed by the `sums` of `others`."""
+        left = self.columns if weights is None else [weights * z for z in self.columns]
+        products = Columns(tuple(left[i] * self.columns[j] for i, j in small.pairs(self.width)))
+        return self.sums(products, *others)
+
+
+class Matrix(NamedTuple):
+    matrix: Array
+
+    @property
+    def width(self) -> int:
+        return self.matrix.shape[-1]
+
+    def per_column(self, values: Array) -> "Matrix":
+        return Matrix(values.T[:, None])
+
+    def per_row(self, values: Array) -> "Matrix":
+        return Matrix(values[..., None])
+
+    def apply(self, function: Callable[..., Any], *others: Any) -> Any:
+        result = function(self.matrix, *(other.matrix for other in others))
+        return tuple(map(Matrix, result)) if isinstance(result, tuple) else Matrix(result)
+
+    def column(self, index: int) -> Array:
+        return self.matrix[..., index]
+
+    def without_last(self) -> "Matrix":
+        return Matrix(self.matrix[..., :-1])
+
+    def between(self, first: Array, last: Array) -> "Matrix":
+        return _side_by_side([first[..., None], self.matrix, last[..., None]])
+
+    def as_matrix(self) -> "Matrix":
+        return self
+
+    def stacked(self) -> Array:
+        return jnp.moveaxis(self.matrix, 0, -1)
+
+    def times(self, upper: Array) -> "Matrix":
+        return Matrix(jnp.matmul(self.matrix, jnp.moveaxis(upper, -1, 0), precision="highest"))
+
+    def across(self) -> Array:
+        return self.matrix.sum(-1)
+
+    def sums(self, *others: Any) -> list[Any]:
+        return [
+            None if other is None else other.matrix.sum(1).T if isinstance(other, Matrix) else other.sum(1)
+            for other in others
+        ]
+
+    def gram(self, weights: Array | None, *others: Any) -> list[Any]:
+        left = self.matrix if weights is None else weights[..., None] * self.matrix
+        return [cross(left, self.matrix), *self.sums(*others)]
+
+
+Block: TypeAlias = Columns | Matrix
+
+
+def cross(left: Array, right: Array) -> Array:
+    """leftᵀ·right for each tile, with the tiles last."""
+    return jnp.moveaxis(jnp.einsum("tni,tnj->tij", left, right, precision="highest"), 0, -1)
+
+
+def _side_by_side(panels: Sequence[Array]) -> Matrix:
+    shape = jnp.broadcast_shapes(*(panel.shape[:2] for panel in panels))
+    return Matrix(jnp.concatenate([jnp.broadcast_to(p, (*shape, p.shape[2])) for p in panels], -1))
+
+
+def block_of(*parts: Array) -> Block:
+    """Columns (tiles, rows) and panels (tiles, rows, columns), side by side."""
+    if sum(1 if part.ndim == 2 else part.shape[2] for part in parts) > small.NARROW:
+        return _side_by_side([part[..., None] if part.ndim == 2 else part for part in parts])
+    columns = [[part] if part.ndim == 2 else [part[..., j] for j in range(part.shape[2])] for part in parts]
+    return Columns(tuple(column for some in columns for column in some))

@@ -1,0 +1,70 @@
+"""The order of the passes. It is the same for every layout."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
+
+import jax.numpy as jnp
+
+from jaxols.runtime.chunks import each
+from jaxols.runtime.context import Array, Tree, bind
+from jaxols.solver import passes, updates
+from jaxols.solver.state import FirstPass, Frame, Rows, Solution, Spec, Todo
+
+Terms: TypeAlias = Callable[[Rows, Tree], Tree]
+"""A function of tiles of rows and of their fits' state, with results for each tile."""
+
+Step: TypeAlias = Callable[["Layout", Solution], Solution]
+
+_MAX_ROUNDS = 8
+
+
+class Layout(Protocol):
+    """A way to supply passes over the rows of a batch of fits."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+    def anchor(self) -> Array:
+        """(k, fits): a valid row of each fit to subtract. Zeros for the intercept, and if there is none."""
+
+    def total(self, terms: Terms, state: Tree) -> Tree:
+        """Each fit's sum of `terms` over its valid rows."""
+
+    def revisit(self, step: Step, solution: Solution, todo: Todo, rounds: int) -> Solution:
+        """Apply `step` to those fits alone that have `todo` to do, until none has or `rounds` are spent."""
+
+
+def solve(spec: Spec, first: FirstPass) -> Solution:
+    return each(bind(updates.start, spec), first, workspace=(spec.terms + 1) ** 2)
+
+
+def settle(layout: Layout, solution: Solution) -> Solution:
+    """Give each fit the further passes that it needs."""
+    return layout.revisit(_refine, orthogonalise(layout, solution), Todo.REFINE, 1)
+
+
+def orthogonalise(layout: Layout, solution: Solution) -> Solution:
+    solution = layout.revisit(_recentre, solution, Todo.RECENTRE, _MAX_ROUNDS)
+    return layout.revisit(_repeat, solution, Todo.REPEAT, _MAX_ROUNDS)
+
+
+def _next_frame(solution: Solution, anchor: Array) -> Frame:
+    shift, scale, weight_scale = solution.frame
+    return Frame(jnp.where(jnp.isnan(shift), anchor, shift), scale, weight_scale)
+
+
+def _recentre(layout: Layout, solution: Solution) -> Solution:
+    frame = each(_next_frame, solution, layout.anchor())
+    return solve(layout.spec, FirstPass(frame, layout.total(bind(passes.plain, layout.spec, True), frame)))
+
+
+def _repeat(layout: Layout, solution: Solution) -> Solution:
+    return each(bind(updates.repeat, layout.spec), solution, layout.total(passes.transformed, solution))
+
+
+def _refined(solution: Solution, misfit: passes.Misfit) -> Tree:
+    return updates.refine(solution, misfit), jnp.zeros_like(solution.todo)
+
+
+def _refine(layout: Layout, solution: Solution) -> Solution:
+    return Solution(solution.design, *each(_refined, solution, layout.total(passes.misfit, solution)))

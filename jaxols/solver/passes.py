@@ -1,0 +1,107 @@
+"""What each kind of pass adds up over a tile of rows. A layout adds the tiles of each fit."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxols.solver import small
+from jaxols.solver.blocks import Block
+from jaxols.solver.compensated import summable_product, two_product, two_sum
+from jaxols.solver.state import Frame, Rows, Solution, Spec, Sums, beside
+
+
+def complete(rows: Rows) -> Rows:
+    """`rows`, with those that hold a NaN, an infinity or a zero weight no longer valid."""
+    valid = rows.values.apply(lambda z: z - z).across() == 0
+    if rows.weights is not None:
+        valid &= jnp.isfinite(rows.weights) & (rows.weights != 0)
+    return rows._replace(valid=valid if rows.valid is None else valid & rows.valid)
+
+
+def masked(block: Block, valid: Array | None) -> Block:
+    return block if valid is None else block.apply(lambda z, v: jnp.where(v, z, 0), block.per_row(valid))
+
+
+def weights_in(frame: Frame, rows: Rows) -> Array | None:
+    if rows.weights is None:
+        return None
+    weights = rows.weights if rows.valid is None else jnp.where(rows.valid, rows.weights, 0)
+    return weights if frame.weight_scale is None else weights * frame.weight_scale[:, None]
+
+
+def values_in(frame: Frame, rows: Rows) -> Block:
+    """Z in the solver's frame, with zeros in the rows that are not valid."""
+    block, shift = rows.values, frame.shift
+    if frame.scale is not None:
+        block = block.apply(jnp.multiply, block.per_column(frame.scale))
+        shift = None if shift is None else shift * frame.scale
+    if shift is not None:
+        block = block.apply(jnp.subtract, block.per_column(shift))
+    return masked(block, rows.valid)
+
+
+def row_count(rows: Rows) -> Array:
+    """1 for each row that counts, else 0."""
+    y = rows.values.column(-1)
+    counted = jnp.ones(y.shape, bool) if rows.valid is None else rows.valid
+    return (counted if rows.weights is None else counted & (rows.weights != 0)).astype(y.dtype)
+
+
+def plain(spec: Spec, careful: bool, rows: Rows, frame: Frame) -> Sums:
+    """A pass with U = I. If `careful`, it also measures what a change of scale would need."""
+    block, weights = values_in(frame, rows), weights_in(frame, rows)
+    count = None if spec.intercept and weights is None else row_count(rows)
+    log_weight = None if rows.weights is None else jnp.log(jnp.where(row_count(rows) > 0, rows.weights, 1))
+    sizes = (block.apply(jnp.abs), weights) if careful else (None, None)
+    return Sums(*block.gram(weights, count, log_weight, *sizes))
+
+
+def full_upper(solution: Solution) -> Array:
+    """U for all of Z: its last column gives the residuals."""
+    upper, coef = solution.design.upper, solution.response.coef
+    terms, fits = coef.shape
+    left = jnp.pad(jnp.broadcast_to(upper, (terms, terms, fits)), ((0, 1), (0, 0), (0, 0)))
+    return jnp.concatenate([left, beside(-coef, jnp.ones(1, coef.dtype))[:, None]], 1)
+
+
+def transformed(rows: Rows, solution: Solution) -> Array:
+    """(ZU)ᵀW(ZU)."""
+    frame = solution.frame
+    return values_in(frame, rows).times(full_upper(solution)).gram(weights_in(frame, rows))[0]
+
+
+class Misfit(NamedTuple):
+    """XᵀWr, as a high and a low part, and rᵀWr, for the residuals r of the present coefficients."""
+
+    high: Array
+    low: Array
+    rss: Array
+
+
+def misfit(rows: Rows, solution: Solution) -> Misfit:
+    """A pass in twice the working precision, from the unrounded differences Z − shift."""
+    design, response, frame = solution.design, solution.response, solution.frame
+    assert frame.shift is not None
+    block, weights = rows.values, weights_in(frame, rows)
+    scaled = block.apply(jnp.multiply, block.per_column(frame.scale))
+    exact = scaled.apply(two_sum, block.per_column(-frame.shift * frame.scale))
+    high, low = (masked(part, rows.valid) for part in exact)
+
+    multipliers = beside(-response.coef, jnp.ones(1, response.coef.dtype))
+    by, by_low = block.per_column(multipliers), block.per_column(jnp.zeros_like(multipliers))
+    row_bound = block.per_row(high.apply(lambda z, m: jnp.abs(z * m), by).across())
+    parts = high.apply(summable_product, low, by, by_low, row_bound)
+    residual, residual_low = two_sum(*(part.across() for part in parts))
+
+    weighted, weighted_low = residual, residual_low
+    if weights is not None:
+        weighted, weighted_low = two_product(weights, residual)
+        weighted_low += weights * residual_low
+    high, low = high.without_last(), low.without_last()
+    # By Cauchy-Schwarz. A fit whose shifted columns are far longer than its centred ones was recentred.
+    bound = 64 * jnp.sqrt(jnp.maximum(design.spread, design.norms)) * jnp.sqrt(response.tss)
+    terms = high.apply(
+        summable_product, low, high.per_row(weighted), high.per_row(weighted_low), high.per_column(bound)
+    )
+    return Misfit(*high.sums(*terms, weighted * residual))

@@ -1,0 +1,148 @@
+"""What the solver knows about each fit. Every array has the fits on its last axis.
+
+Z = [X y] is the design (an intercept first, as a column of ones) beside the response. The solver works
+on (Z − shift)·scale with weights w·weight_scale, where scales are powers of two, and looks for the unit
+upper triangular U that makes its columns orthogonal.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxols.runtime.context import Array
+from jaxols.solver.blocks import Block
+
+ALIASED = 1e-10
+"""A column is aliased when earlier ones leave less than this share of its centred norm."""
+
+
+class Spec(NamedTuple):
+    """What is fixed for a batch of fits, and so compiled in."""
+
+    intercept: bool
+    rounding: tuple[float, ...]  # the relative rounding of each column of Z, as it was given
+    platform: str
+    single: bool = False  # float32 accuracy is enough
+
+    @property
+    def terms(self) -> int:
+        return len(self.rounding) - 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The working type: float64, unless a caller's transform forbids it or a TPU can do without."""
+        fast = self.single and self.platform == "tpu"
+        return jax.dtypes.canonicalize_dtype(np.float32 if fast else np.float64)
+
+
+class Limits(NamedTuple):
+    """The solver's thresholds in one floating-point type."""
+
+    eps: float
+    huge: float  # squared norms between 1 / huge and huge can be multiplied safely
+    trusted: float  # a pass that amplifies rounding by less is the last
+    usable: float  # a pivot that amplifies rounding by more is noise
+
+    @classmethod
+    def of(cls, spec: Spec, dtype: np.dtype) -> "Limits":
+        if dtype == np.float32:
+            return cls(eps=2.0**-23, huge=2.0**42, trusted=30, usable=2.0**14)
+        trusted = 1e7 if spec.single else 1e3
+        if spec.platform == "tpu":  # float64 is a pair of float32s there
+            return cls(eps=2.0**-46, huge=2.0**42, trusted=trusted, usable=1e10)
+        return cls(eps=2.0**-52, huge=2.0**340, trusted=trusted, usable=1e12)
+
+
+class Rows(NamedTuple):
+    """Tiles of Z as given."""
+
+    values: Block
+    weights: Array | None = None
+    valid: Array | None = None  # rows that are False may hold anything
+
+
+class Frame(NamedTuple):
+    """The shift and scales of Z. None is no shift, or a scale of 1."""
+
+    shift: Array | None = None  # (k, fits)
+    scale: Array | None = None  # (k, fits)
+    weight_scale: Array | None = None
+
+
+class Sums(NamedTuple):
+    """What a pass with U = I adds up."""
+
+    gram: Array
+    nobs: Array | None  # None when it is the Gram matrix's first entry
+    log_weight: Array | None
+    magnitude: Array | None  # (k, fits): Σ|z|, which tells zeros from squares that underflowed
+    weight: Array | None
+
+
+class FirstPass(NamedTuple):
+    frame: Frame
+    sums: Sums
+
+
+class Todo(IntEnum):
+    """The next step for a fit. It takes them in this order, skipping those it does not need."""
+
+    RECENTRE = 3
+    REPEAT = 2
+    REFINE = 1
+    NOTHING = 0
+
+
+class Design(NamedTuple):
+    """The factorisation of X, which responses can share."""
+
+    shift: Array  # (p, fits)
+    scale: Array  # (p, fits)
+    weight_scale: Array
+    upper: Array  # (p, p, fits): U. An aliased term's column is the dependency that aliases it
+    norms: Array  # (p, fits): squared norms of the columns of XU, and 0 for an aliased term
+    spread: Array  # (p, fits): squared norms of the columns of X, centred if there is an intercept
+    noise: Array  # (p, fits): squared norms of their rounding errors
+    nobs: Array
+    log_weight: Array
+
+    @property
+    def kept(self) -> Array:
+        return self.norms > 0
+
+    @property
+    def rank(self) -> Array:
+        return self.kept.sum(0, dtype=self.nobs.dtype)
+
+
+class Response(NamedTuple):
+    shift: Array
+    scale: Array
+    coef: Array  # (p, fits), in the solver's frame; 0 for an aliased term
+    intercept: Array  # with the shifts undone: kept apart, as undoing them cancels digits
+    rss: Array
+    tss: Array
+
+
+class Solution(NamedTuple):
+    design: Design
+    response: Response
+    todo: Array
+
+    @property
+    def frame(self) -> Frame:
+        design, response = self.design, self.response
+        return Frame(
+            beside(design.shift, response.shift), beside(design.scale, response.scale), design.weight_scale
+        )
+
+
+def beside(terms: Array, response: Array) -> Array:
+    """Per-term values (p, fits) followed by the response's, as (k, fits)."""
+    (fits,) = jnp.broadcast_shapes(terms.shape[1:], response.shape)
+    return jnp.concatenate(
+        [jnp.broadcast_to(terms, (len(terms), fits)), jnp.broadcast_to(response, (1, fits))]
+    )

@@ -1,0 +1,182 @@
+"""What each fit makes of a pass: a better solution, and a verdict on what it needs next."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxols.runtime import safe
+from jaxols.solver import small
+from jaxols.solver.compensated import power_of_two, summable_product
+from jaxols.solver.elimination import Floors, eliminate
+from jaxols.solver.passes import Misfit
+from jaxols.solver.state import ALIASED, Design, FirstPass, Limits, Response, Solution, Spec, Todo, beside
+
+
+def _unroll(spec: Spec, gram: Array) -> bool:
+    """Written-out elimination compiles slowly, so it is for many small fits."""
+    size, _, fits = gram.shape
+    return size <= small.NARROW and fits >= 2**14 and spec.platform == "gpu"
+
+
+def _todo(*conditions: tuple[Array, Todo]) -> Array:
+    """The first step whose condition holds."""
+    todo = jnp.int8(Todo.NOTHING)
+    for condition, step in reversed(conditions):
+        todo = jnp.where(condition, jnp.int8(step), todo)
+    return todo
+
+
+def with_coefficients(design: Design, response: Response, coef: Array, rss: Array) -> Response:
+    intercept = coef[0] + response.shift * response.scale - small.total(design.shift * design.scale * coef)
+    rss = jnp.where(design.rank >= design.nobs, 0, jnp.maximum(rss, 0))
+    return response._replace(coef=coef, intercept=intercept, rss=rss)
+
+
+def _means(spec: Spec, gram: Array) -> Array:
+    """What centring would subtract from each column."""
+    if not spec.intercept:
+        return jnp.zeros_like(gram[0])
+    return small.with_first(jnp.zeros_like(gram[0, 0]), gram[0] * safe.inverse(gram[0, 0], gram[0, 0] > 0))
+
+
+def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
+    """What a pass with U = I says before any elimination: the frame, counts and column norms."""
+    frame, sums = first
+    gram = small.unpack(sums.gram)
+    limits = Limits.of(spec, gram.dtype)
+    norms, mean = small.diagonal(gram), _means(spec, gram)
+    zeros = jnp.zeros_like(norms)
+    shift = zeros if frame.shift is None else frame.shift + zeros
+    scale = 1 + zeros if frame.scale is None else frame.scale
+    spread = norms - gram[0] * mean
+
+    raw = norms
+    if spec.intercept:
+        raw = small.with_first(zeros[0], spread + norms[0] * (shift * scale + mean) ** 2)
+    rounding = jnp.asarray([max(r, limits.eps) for r in spec.rounding], gram.dtype)[:, None]
+    design = Design(
+        shift=shift[:-1],
+        scale=scale[:-1],
+        weight_scale=1 + zeros[0] if frame.weight_scale is None else frame.weight_scale,
+        upper=small.identity(spec.terms, gram.dtype),
+        norms=norms[:-1],
+        spread=spread[:-1],
+        noise=jnp.minimum((2 * rounding) ** 2 * raw, limits.huge**2)[:-1],
+        nobs=norms[0] if sums.nobs is None else sums.nobs,
+        log_weight=zeros[0] if sums.log_weight is None else sums.log_weight,
+    )
+    return design, Response(shift[-1], scale[-1], zeros[:-1], zeros[0], norms[-1], spread[-1])
+
+
+def _rough(limits: Limits, design: Design, response: Response, size: Array) -> Array:
+    """Whether an RSS that is left from terms adding up to `size` has lost too many digits."""
+    return ((design.rank < design.nobs) & (size > limits.trusted * response.rss)) | (
+        size.dtype == jnp.float32
+    )
+
+
+def start(spec: Spec, first: FirstPass) -> Solution:
+    """The solution from a pass with U = I. A fit that must RECENTRE holds the frame to try next."""
+    gram = small.unpack(first.sums.gram)
+    limits, norms = Limits.of(spec, gram.dtype), small.diagonal(gram)
+    design, response = measure(spec, first)
+    floors = Floors(ALIASED**2 * design.spread, design.noise, design.nobs)
+    found, rss = eliminate(limits, gram, floors, _unroll(spec, gram))
+    design = design._replace(upper=found.upper[:-1, :-1], norms=found.norms)
+    response = with_coefficients(design, response, 0 - found.upper[:-1, -1], rss)
+    todo = _todo(
+        (~(found.growth <= limits.trusted), Todo.REPEAT),
+        (
+            _rough(limits, design, response, norms[-1] + small.total(response.coef**2 * norms[:-1])),
+            Todo.REFINE,
+        ),
+    )
+    return _check_frame(spec, first, Solution(design, response, todo))
+
+
+def _check_frame(spec: Spec, first: FirstPass, solution: Solution) -> Solution:
+    """Propose a better frame where a column was far off centre, not finite, or too large or small to square."""
+    sums, (design, response, todo), (shift, scale, weight_scale) = first.sums, solution, solution.frame
+    gram = small.unpack(sums.gram)
+    limits, norms = Limits.of(spec, gram.dtype), small.diagonal(gram)
+    if sums.magnitude is None:  # differences from a shift of ordinary size cannot underflow
+        all_zero = (norms == 0) & (jnp.abs(shift) > limits.huge**-0.5)
+    else:
+        all_zero = sums.magnitude == 0
+    in_range = (norms < limits.huge) & ((norms > 1 / limits.huge) | all_zero)
+    centred = norms <= limits.trusted * beside(design.spread, response.tss)
+    recentre = small.any_of(~(in_range & centred)) & (design.nobs != 0)
+
+    # NaN asks for a row of the fit's own data, which leaves exact zeros in a constant column.
+    better_shift = safe.or_nan(in_range & (first.frame.shift is not None), shift + _means(spec, gram) / scale)
+    shift = jnp.where(recentre, better_shift, shift)
+    if sums.magnitude is not None:
+        rescale = recentre & ~in_range & ~all_zero
+        scale = jnp.where(rescale, scale / power_of_two(sums.magnitude / design.nobs), scale)
+    if sums.weight is not None:
+        weight_scale = jnp.where(
+            recentre, weight_scale / power_of_two(sums.weight / design.nobs), weight_scale
+        )
+    return Solution(
+        design._replace(shift=shift[:-1], scale=scale[:-1], weight_scale=weight_scale),
+        response._replace(shift=shift[-1], scale=scale[-1]),
+        jnp.where(recentre, jnp.int8(Todo.RECENTRE), todo),
+    )
+
+
+def repeat(spec: Spec, solution: Solution, gram: Array) -> Solution:
+    """Fold in the factor of (ZU)ᵀW(ZU)."""
+    design, response = solution.design, solution.response
+    gram = small.unpack(gram)
+    limits = Limits.of(spec, gram.dtype)
+    least = jnp.where(design.kept, ALIASED**2 * design.spread, jnp.inf)
+    noise = small.matvec(small.transpose(design.upper**2), design.noise)
+    found, rss = eliminate(limits, gram, Floors(least, noise, design.nobs))
+    upper = small.matmul(design.upper, found.upper[:-1, :-1])
+    coef = response.coef - small.matvec(design.upper, found.upper[:-1, -1])
+
+    # A column that eliminated others and now proves aliased must leave them, and they need a new pass.
+    kept = found.norms > 0
+    cleared = jnp.where(kept[:, None], upper, small.identity(spec.terms, gram.dtype))
+    stale = (cleared != upper).any((0, 1)) | (~kept & (coef != 0)).any(0)
+    unsettled = stale | ~(found.growth <= limits.trusted)
+    return Solution(
+        design._replace(upper=cleared, norms=found.norms),
+        response._replace(coef=jnp.where(kept, coef, 0), rss=rss),
+        _todo((unsettled, Todo.REPEAT), (~unsettled, Todo.REFINE)),
+    )
+
+
+def _regress(design: Design, effects: Array, squares: Array) -> tuple[Array, Array]:
+    """The coefficients and the RSS of a column r, from (XU)ᵀWr and rᵀWr."""
+    multiples = effects * safe.inverse(design.norms, design.kept)
+    return small.matvec(design.upper, multiples), squares - small.total(multiples * effects)
+
+
+def refine(solution: Solution, misfit: Misfit) -> Response:
+    """One step of iterative refinement."""
+    design, response = solution.design, solution.response
+    effects = small.matvec(small.transpose(design.upper), misfit.high + misfit.low)
+    change, rss = _regress(design, effects, misfit.rss)
+
+    one = jnp.ones_like(rss)
+    origin = beside(small.with_first(one[:1], -design.shift * design.scale), response.shift * response.scale)
+    coef, coef_low = beside(response.coef, one), beside(change, 0 * one)
+    high, low = summable_product(origin, 0 * origin, coef, coef_low, small.total(jnp.abs(origin * coef)))
+    refined = with_coefficients(design, response, response.coef + change, rss)
+    return refined._replace(intercept=small.total(high) + small.total(low))
+
+
+def project(
+    spec: Spec, shared: Solution, shift: Array, effects: Array, norm: Array
+) -> tuple[Response, Array]:
+    """Solve for responses that share a design, from (XU)ᵀW(y − shift) and the squared norm of y − shift."""
+    design, limits = shared.design, Limits.of(spec, effects.dtype)
+    tss = norm - effects[0] ** 2 * safe.inverse(design.norms[0], design.kept[0]) if spec.intercept else norm
+    unsolved = Response(shift, jnp.ones_like(norm), None, None, norm, tss)
+    response = with_coefficients(design, unsolved, *_regress(design, effects, norm))
+    in_frame = (norm < limits.huge) & (norm > 1 / limits.huge) & (norm <= limits.trusted * tss)
+    todo = _todo(
+        (~in_frame | (shared.todo > Todo.REFINE), Todo.RECENTRE),
+        ((shared.todo == Todo.REFINE) | _rough(limits, design, response, norm), Todo.REFINE),
+    )
+    return response._replace(shift=safe.or_nan(in_frame, shift)), todo
