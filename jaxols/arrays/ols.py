@@ -84,15 +84,18 @@ def _fit(
     labels = getattr(cov, "by", ())
     textbook, traced = method == "householder", is_traced((X, y, weights, labels))
     flat = inputs.flatten(spec, X, y, weights, shape, textbook or on_device((X, y, weights, labels)))
-    layout = flat.layout
-    if textbook or traced:
-        solution = compiled(bind(_differentiable, _householder if textbook else _in_one_program))(layout)
-    else:
-        first = _start(flat)
-        if isinstance(first, FirstPass):
-            return fit_layout(layout, first, cov, units)
-        solution = driver.settle(layout, first)
-    return finish(layout, solution, weights is not None, cov, units)
+    if not (textbook or traced):
+        return fit_flat(flat, cov, units)
+    solution = compiled(bind(_differentiable, _householder if textbook else _in_one_program))(flat.layout)
+    return finish(flat.layout, solution, weights is not None, cov, units)
+
+
+def fit_flat(flat: inputs.Flat, cov: Covariance, units: Units | None) -> Fitted:
+    """Fit a batch of concrete arrays."""
+    first = _start(flat)
+    if isinstance(first, FirstPass):
+        return fit_layout(flat.layout, first, cov, units)
+    return finish(flat.layout, driver.settle(flat.layout, first), flat.batch.weights is not None, cov, units)
 
 
 def _start(flat: inputs.Flat) -> FirstPass | Solution:

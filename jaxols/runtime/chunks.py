@@ -112,7 +112,9 @@ def cut(tree: Tree, which: slice | np.ndarray, length: int) -> Tree:
     return jax.tree.map(one, tree)
 
 
-def collect(parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bool = False) -> Tree:
+def collect(
+    parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bool = False, fill: Any = None
+) -> Tree:
     """Join (which fits, padded results) pairs into one per-fit tree, adding them up if `add`."""
     joined: list[np.ndarray] = []
     for which, part in parts:
@@ -120,6 +122,8 @@ def collect(parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bo
         count = which.stop - which.start if isinstance(which, slice) else len(which)
         if not joined:
             joined = [(np.zeros if add else np.empty)((*a.shape[:-1], fits), a.dtype) for a in leaves]
+            for whole in joined if fill is not None else ():
+                whole.fill(fill)
         for whole, leaf in zip(joined, leaves, strict=True):
             if add:
                 with np.errstate(all="ignore"):  # the solver finds and repairs overflow

@@ -1,0 +1,259 @@
+"""Ragged groups in host memory, in any row order. Work and memory follow the rows.
+
+Rows are ordered by group and cut into tiles of one length. Each chunk of tiles is gathered from the
+columns when a pass needs it, so no sorted copy of the table exists.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxols.layouts.host import HostLayout
+from jaxols.layouts.runs import Runs, Tiles, Tiling, blocks_of, boundaries, runs_of, tile_length
+from jaxols.runtime import chunks
+from jaxols.runtime.context import Array, Tree, bind
+from jaxols.solver import passes, small
+from jaxols.solver.blocks import Block, Columns, Matrix
+from jaxols.solver.driver import Terms
+from jaxols.solver.state import FirstPass, Frame, Rows, Spec
+
+
+class Source(Protocol):
+    """The columns of a table, read at any rows."""
+
+    @property
+    def weighted(self) -> bool: ...
+
+    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+        """Write the regressors, the response and any weights of `rows` (tiles, n) to `out` (columns, tiles, n).
+
+        `fits` has each tile's fit. Rows that are out of range may get any values.
+        """
+
+
+class ArraySource(NamedTuple):
+    """Contiguous float64 columns."""
+
+    columns: Sequence[np.ndarray]
+    weighted: bool = False
+
+    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+        for column, target in zip(self.columns, out, strict=True):
+            column.take(rows, out=target, mode="clip")
+
+
+class Labels(NamedTuple):
+    """A code for each row, from 0 to below `count`."""
+
+    codes: np.ndarray
+    count: int
+
+
+class _Chunk(NamedTuple):
+    values: Array  # (columns, tiles, rows)
+    first: Array | None  # (tiles,): a tile's valid rows are from `first` to below `stop`
+    stop: Array
+
+
+def _rows_of(spec: Spec, weighted: bool, chunk: _Chunk) -> Rows:
+    values = chunk.values.astype(spec.dtype)
+    weights, values = (values[-1], values[:-1]) if weighted else (None, values)
+    ones = jnp.ones((int(spec.intercept), *values.shape[1:]), values.dtype)
+    block: Block = Columns((*ones, *values))
+    if spec.terms + 1 > small.NARROW:
+        block = Matrix(jnp.moveaxis(jnp.concatenate([ones, values]), 0, -1))
+    index = jnp.arange(values.shape[2], dtype=jnp.int32)
+    valid = index < chunk.stop[:, None]
+    return Rows(block, weights, valid if chunk.first is None else valid & (index >= chunk.first[:, None]))
+
+
+def _add_up(values: Array, owner: Array) -> Array:
+    """Sums over the last axis, by sorted `owner`. There are at most as many owners as values."""
+    sums = jax.ops.segment_sum(jnp.moveaxis(values, -1, 0), owner, len(owner), indices_are_sorted=True)
+    return jnp.moveaxis(sums, 0, -1)
+
+
+def _total_kernel(spec: Spec, weighted: bool, terms: Terms, chunk: _Chunk, state: Tree, owner: Array) -> Tree:
+    sums = terms(_rows_of(spec, weighted, chunk), state)
+    return jax.tree.map(lambda a: _add_up(jnp.broadcast_to(a, (*a.shape[:-1], len(owner))), owner), sums)
+
+
+def _map_kernel(spec: Spec, weighted: bool, terms: Terms, chunk: _Chunk, state: Tree) -> Tree:
+    return terms(_rows_of(spec, weighted, chunk), state)
+
+
+def _cell_kernel(spec: Spec, weighted: bool, scores: Terms, chunk: _Chunk, state: Tree, cell: Array) -> Array:
+    block = scores(_rows_of(spec, weighted, chunk), state).as_matrix().matrix
+    return _add_up(block.reshape(cell.size, -1).T, cell.reshape(-1))
+
+
+def _outer_products(rows: Rows, _: None) -> list[Array]:
+    return passes.masked(rows.values, rows.valid).gram(None, passes.row_count(rows))
+
+
+def gram_of_cells(spec: Spec, fits: int, fit: np.ndarray, sums: np.ndarray) -> list[np.ndarray]:
+    """Σ ssᵀ over each fit's cells, and their number, from the cells' fits and sums (p, cells)."""
+    cell_spec = spec._replace(intercept=False, rounding=(0.0,) * len(sums))
+    return Grouped.of(cell_spec, ArraySource(sums), Labels(fit, fits)).total(_outer_products, None)
+
+
+def _as_slice(index: np.ndarray) -> slice | np.ndarray:
+    """Increasing indices as a slice where they have no gaps, which is faster to add to."""
+    return slice(index[0], index[-1] + 1) if len(index) and index[-1] - index[0] == len(index) - 1 else index
+
+
+class Grouped(HostLayout):
+    def __init__(self, spec: Spec, source: Source, fits: int, blocks: list[Runs], names: Any = None) -> None:
+        self.spec, self.source, self.fits, self.blocks = spec, source, fits, blocks
+        self._names = names  # the fits' numbers as the source knows them, if they differ
+        self._width = spec.terms + 1 - spec.intercept + source.weighted
+
+    @classmethod
+    def of(cls, spec: Spec, source: Source, groups: Labels) -> "Grouped":
+        """A fit for each group. Rows must be complete, or have the code −1."""
+        return cls(spec, source, groups.count, blocks_of(*groups))
+
+    @classmethod
+    def in_order(
+        cls, spec: Spec, source: Source, groups: Labels, order: np.ndarray | None = None
+    ) -> "Grouped":
+        """As `of`, for `total_in_order` too. Each group's rows are as in `order`, or else as given."""
+        if order is None:
+            return cls(spec, source, groups.count, [runs_of(*groups)])
+        runs = runs_of(groups.codes[order], groups.count)
+        return cls(
+            spec,
+            source,
+            groups.count,
+            [runs._replace(order=order if runs.order is None else order[runs.order])],
+        )
+
+    def select(self, index: np.ndarray) -> "Grouped":
+        renumbered = np.full(self.fits, -1)
+        renumbered[index] = np.arange(len(index))
+        blocks = [runs.only(renumbered) for runs in self.blocks]
+        return Grouped(self.spec, self.source, len(index), blocks, self._named(index))
+
+    def _named(self, fits: np.ndarray) -> np.ndarray:
+        return fits if self._names is None else self._names[fits]
+
+    def first_rows(self) -> np.ndarray:
+        """A valid row of each fit, or −1."""
+        rows = np.full(self.fits, -1)
+        for runs in reversed(self.blocks):
+            rows[runs.fit] = runs.rows(runs.start)
+        return rows
+
+    def anchor(self) -> np.ndarray:
+        values = np.zeros((self.spec.terms + 2, self.fits, 1))
+        rows = self.first_rows()
+        if self.spec.intercept and (rows >= 0).any():
+            self.source.fill(rows[:, None], self._named(np.arange(self.fits)), values[1 : 1 + self._width])
+            values[:, rows < 0] = 0
+        return values[:-1, :, 0].astype(self.spec.dtype if self.spec.single else float, copy=False)
+
+    def first_pass(self) -> FirstPass:
+        frame = Frame(self.anchor())
+        return FirstPass(frame, self.total(bind(passes.plain, self.spec, True), frame))
+
+    def total(self, terms: Terms, state: Tree) -> Tree:
+        return self._total(terms, state, None)
+
+    def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
+        assert len(self.blocks) == 1, "see Grouped.in_order"
+        return self._total(terms, state, reach)
+
+    def _total(self, terms: Terms, state: Tree, reach: int | None) -> Tree:
+        kernel = bind(_total_kernel, self.spec, self.source.weighted, terms)
+
+        def work(tiles: Tiles, _: np.ndarray, chunk: _Chunk) -> tuple[Any, Tree]:
+            start, size = boundaries(tiles.fit)
+            owner = np.full(len(chunk.stop), len(chunk.stop), np.int32)
+            owner[: len(tiles.fit)] = np.repeat(np.arange(len(start), dtype=np.int32), size)
+            sums = chunks.run(kernel, chunk, chunks.cut(state, tiles.fit, len(owner)), owner)
+            return _as_slice(tiles.fit[start]), sums
+
+        return chunks.collect(self._visit(work, self.blocks, reach), self.fits, add=True)
+
+    def map(self, terms: Terms, state: Tree, rows: int) -> Tree:
+        """The per-row results of `terms`, for all `rows` of the source. NaN for those that no fit has."""
+        kernel = bind(_map_kernel, self.spec, self.source.weighted, terms)
+
+        def work(tiles: Tiles, at: np.ndarray, chunk: _Chunk) -> tuple[np.ndarray, Tree]:
+            valid = np.arange(at.shape[1]) < tiles.remaining[:, None]
+            results = chunks.run(kernel, chunk, chunks.cut(state, tiles.fit, len(chunk.stop)))
+            return at[valid], jax.tree.map(lambda a: a[: len(at)][valid], results)
+
+        return chunks.collect(self._visit(work, self.blocks), rows, fill=np.nan)
+
+    def cluster_sums(self, scores: Terms, state: Tree, labels: Sequence[Labels]) -> tuple[np.ndarray, ...]:
+        """The cells, which are the rows of one fit with the same labels: their fits, first rows and sums."""
+        keys, count = np.full(len(labels[0].codes), -1), 1
+        for runs in self.blocks:
+            shift = np.repeat(runs.start - (np.cumsum(runs.size) - runs.size), runs.size)
+            keys[runs.rows(shift + np.arange(len(shift)))] = np.repeat(runs.fit, runs.size)
+        fit_of_row, absent = keys.copy(), keys < 0
+        for label in labels:
+            if self.fits * count * label.count >= 2**62:
+                keys = np.unique(keys, return_inverse=True)[1]
+                count = -(-len(keys) // self.fits)
+            keys *= label.count
+            keys += label.codes
+            count *= label.count
+        keys[absent] = -1
+        cells = runs_of(keys, self.fits * count)
+        first = cells.rows(cells.start)
+        fit, cell_at = fit_of_row[first], np.repeat(np.arange(len(first), dtype=np.int32), cells.size)
+        start, size = boundaries(fit)
+        stop = cells.start[start + size - 1] + cells.size[start + size - 1]
+        runs = Runs(cells.order, fit[start], cells.start[start], stop - cells.start[start])
+        kernel = bind(_cell_kernel, self.spec, self.source.weighted, scores)
+
+        def work(tiles: Tiles, at: np.ndarray, chunk: _Chunk) -> tuple[slice, np.ndarray]:
+            last = tiles.start + np.minimum(tiles.remaining, at.shape[1]) - 1
+            span = slice(cell_at[tiles.start[0]], cell_at[last[-1]] + 1) if len(at) else slice(0, 0)
+            cell = np.full(chunk.values.shape[1:], chunk.values[0].size, np.int32)
+            cell[: len(at)] = cell_at[
+                np.minimum(tiles.start[:, None] + np.arange(at.shape[1]), last[:, None])
+            ]
+            cell[: len(at)] -= span.start
+            return span, chunks.run(kernel, chunk, chunks.cut(state, tiles.fit, len(cell)), cell)
+
+        return fit, first, chunks.collect(self._visit(work, [runs]), len(fit), add=True)
+
+    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[Labels]) -> Tree:
+        fit, _, sums = self.cluster_sums(scores, state, labels)
+        return gram_of_cells(self.spec, self.fits, fit, sums)
+
+    def _visit(
+        self, work: Callable[[Tiles, np.ndarray, _Chunk], Any], blocks: list[Runs], reach: int | None = None
+    ) -> Iterator[Any]:
+        """`work` on each chunk: its tiles, their rows, and their values."""
+        lead, size = reach or 0, self.spec.terms + 1
+        length = tile_length(blocks, 2 * size + lead, lead)
+        tilings = [Tiling(runs, length, lead) for runs in blocks]
+        count = chunks.chunk_length(
+            max(t.count for t in tilings), 8 * (length + lead + 2 * size) * self._width
+        )
+        steps = np.arange(-lead, length)
+
+        def stage(job: tuple[Tiling, slice]) -> Any:
+            tiling, span = job
+            tiles = tiling.tiles(span)
+            at = tiling.runs.rows(tiles.start[:, None] + steps)
+            values = chunks.staging("grouped", (self._width, count, len(steps)), float)
+            if len(at):
+                self.source.fill(at, self._named(tiles.fit), values[:, : len(at)])
+            first = (
+                None
+                if reach is None
+                else chunks.padded(np.maximum(lead - tiles.before, 0).astype(np.int32), count)
+            )
+            stop = chunks.padded(np.minimum(lead + tiles.remaining, len(steps)).astype(np.int32), count)
+            return work(tiles, at, _Chunk(values, first, stop))
+
+        jobs = [(t, span) for t in tilings if t.count for span in chunks.spans(t.count, count)]
+        return chunks.in_parallel(stage, jobs or [(tilings[0], slice(0, 0))])

@@ -1,0 +1,1 @@
+"""Tables and formulas: the interface for pandas, polars, pyarrow, files and Dask."""

@@ -1,0 +1,150 @@
+"""How a formula's factors become the columns of a design. It is learnt once, so a term means the same in every fit."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from jaxols.runtime.memory import physical_memory
+from jaxols.tables.expressions import Categorical, Factor, Numeric
+from jaxols.tables.formula import Formula
+from jaxols.tables.text import quoted
+
+MAX_TERMS = 5000
+_BYTES_PER_ENTRY = 32  # four float64 matrices for each fit
+
+
+class Part(NamedTuple):
+    """A factor as one product uses it."""
+
+    factor: Factor
+    names: Sequence[str]
+    table: np.ndarray | None  # (columns, levels) for a categorical
+    skip: int = 0  # leading columns of a numeric factor that the intercept already spans
+
+
+class Coding(NamedTuple):
+    formula: Formula
+    products: list[list[Part]]  # the first part's columns vary fastest
+    levels: dict[Factor, pa.Array]
+    terms: list[str]
+
+    def owners(self) -> list[list[Part]]:
+        """The product that each term belongs to. The intercept's is empty."""
+        widths = [math.prod(len(part.names) for part in product) for product in self.products]
+        return [[]] * self.formula.intercept + [
+            p for p, w in zip(self.products, widths, strict=True) for _ in range(w)
+        ]
+
+
+def used_levels(values: Categorical, valid: np.ndarray | None) -> pa.Array:
+    """The levels that the formula lists, or else those of the usable rows."""
+    if values.given is not None:
+        return pa.array(values.given)
+    codes, labels, _ = values.levels
+    used = np.zeros(len(labels) + 1, bool)
+    used[codes if valid is None else codes[valid]] = True
+    return labels.filter(pa.array(used[:-1]))
+
+
+def _structure(formula: Formula, spans: Mapping[Factor, bool]) -> list[list[tuple[Factor, bool]]]:
+    """Products of (factor, whether it leaves out a level) that keep the design of full rank, by formulaic's rule."""
+    if not any(spans.values()):
+        return [[(factor, False) for factor in term] for term in formula.terms]
+    import formulaic
+    import pandas as pd
+    from formulaic.materializers.types import FactorValues
+    from formulaic.parser.types import Factor as Symbol
+    from formulaic.parser.types import Term
+
+    alias = {factor: f"f{i}" for i, factor in enumerate(spans)}
+    stand_ins = {
+        alias[f]: FactorValues(np.ones(1), kind="numerical", spans_intercept=s) for f, s in spans.items()
+    }
+    terms = [Term([Symbol("1", eval_method="literal")])] * formula.intercept
+    terms += [
+        Term([Symbol(alias[factor], eval_method="lookup") for factor in term]) for term in formula.terms
+    ]
+    matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(
+        pd.DataFrame(index=[0]), context=stand_ins
+    )
+    factor_of = {name: factor for factor, name in alias.items()}
+    scoped = [term for row in matrix.model_spec.structure for term in row.scoped_terms if term.factors]
+    return [[(factor_of[part.factor.expr], part.reduced) for part in term.factors] for term in scoped]
+
+
+def _part(factor: Factor, values: Numeric | Categorical, levels: pa.Array | None, reduced: bool) -> Part:
+    if isinstance(values, Numeric):
+        names = (
+            [factor.name] if values.fields is None else [f"{factor.name}[{field}]" for field in values.fields]
+        )
+        return Part(factor, names[reduced:], None, int(reduced))
+    import pandas as pd
+    from formulaic.transforms import encode_contrasts
+
+    assert levels is not None
+    labels = levels.to_pylist()
+    try:
+        coded: Any = encode_contrasts(
+            pd.Categorical(labels, labels),
+            values.contrasts,
+            levels=labels,
+            reduced_rank=reduced,
+            output="numpy",
+        )
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"cannot code {quoted(factor.name)}: {error}") from error
+    about = coded.__formulaic_metadata__
+    names = [about.format.format(name=factor.name, field=field) for field in about.column_names]
+    return Part(factor, names, np.ascontiguousarray(np.asarray(coded, float).T))
+
+
+def _check_size(widths: Mapping[str, int], terms: int, fits: int) -> None:
+    needed, available = fits * (terms + 1) ** 2 * _BYTES_PER_ENTRY, physical_memory()
+    if terms <= MAX_TERMS and (needed <= available or not widths):
+        return
+    widest = max(widths, key=widths.__getitem__)
+    limit = f"the limit is {MAX_TERMS:,}"
+    if terms <= MAX_TERMS:
+        limit = f"for {fits:,} fits that needs {needed / 1e9:,.0f} GB of memory, of {available / 1e9:,.0f} GB here"
+    raise ValueError(
+        f"the design is too large: {quoted(widest)} makes {widths[widest]:,} of its {terms:,} terms, and {limit}. "
+        "To fit each level apart, make it a key with by."
+    )
+
+
+def learn(
+    formula: Formula,
+    values: Mapping[Factor, Numeric | Categorical],
+    levels: dict[Factor, pa.Array],
+    fits: int,
+) -> Coding:
+    """`fits` is how many fits will hold their matrices at once."""
+    structure = _structure(formula, {factor: values[factor].spans_intercept for factor in formula.factors})
+
+    def width(factor: Factor, reduced: bool) -> int:
+        found = values[factor]
+        return max(0, (len(found.parts) if isinstance(found, Numeric) else len(levels[factor])) - reduced)
+
+    widths = {
+        ":".join(f.name for f, _ in product): math.prod(width(*p) for p in product) for product in structure
+    }
+    _check_size(widths, sum(widths.values()) + formula.intercept, fits)
+    products = [
+        [_part(factor, values[factor], levels.get(factor), reduced) for factor, reduced in product]
+        for product in structure
+        if all(width(*part) for part in product)
+    ]
+    terms = ["Intercept"] * formula.intercept
+    for product in products:
+        combinations = itertools.product(*(part.names for part in reversed(product)))
+        terms += [":".join(reversed(names)) for names in combinations]
+    if not terms:
+        raise ValueError(f"the formula {quoted(formula.text)} gives no terms, as no row is complete")
+    if len(set(terms)) < len(terms):
+        twice = next(term for term in terms if terms.count(term) > 1)
+        raise ValueError(f"two terms would be named {quoted(twice)}; rename the column")
+    return Coding(formula, products, levels, terms)

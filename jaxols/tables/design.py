@@ -1,0 +1,197 @@
+"""A table's design, built a chunk of rows at a time and never as a whole.
+
+With m responses, the table is read as if it were stacked m times: row r·N + i is row i for response r,
+and the fit of group g and response r is number g·m + r.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxols.inference.basis import Units
+from jaxols.layouts import integers
+from jaxols.layouts.grouped import Labels
+from jaxols.runtime.context import platform
+from jaxols.solver.state import Spec
+from jaxols.tables import columns
+from jaxols.tables.coding import Coding, Part
+from jaxols.tables.columns import Numbers
+from jaxols.tables.expressions import Categorical, Numeric, any_absent
+from jaxols.tables.reading import Values
+from jaxols.tables.text import quoted
+
+
+class Origin(NamedTuple):
+    """How a column of large integers or times is measured: in ticks, from a value for each group."""
+
+    values: np.ndarray
+    ticks: float | None
+
+
+Origins = dict[int, Origin]
+"""By position among the terms, which the responses follow."""
+
+
+def _plain_columns(coding: Coding, values: Values) -> dict[int, Numbers]:
+    """The terms that are a numeric column by itself, and the responses."""
+    found = {}
+    for position, product in enumerate(coding.owners()):
+        factor = values.factors[product[0].factor] if len(product) == 1 else None
+        if isinstance(factor, Numeric) and factor.fields is None:
+            found[position] = factor.parts[0]
+    if isinstance(values.responses, list):
+        found.update(enumerate(values.responses, len(coding.terms)))
+    return found
+
+
+def origins_of(coding: Coding, values: Values, groups: Labels) -> Origins:
+    """An origin near a usable value of each group, or NaN, for the columns that need one."""
+    origins = {}
+    for position, numbers in _plain_columns(coding, values).items():
+        if numbers.ticks is not None or integers.is_large(numbers.values):
+            absent = any_absent([values.absent, numbers.missing])
+            rows = slice(None) if absent is None else ~absent
+            origin = np.full(groups.count, np.nan)
+            origin[groups.codes[rows]] = (
+                integers.origin_near(numbers.values[rows]) if coding.formula.intercept else 0
+            )
+            origins[position] = Origin(origin, numbers.ticks)
+    return origins
+
+
+def units_of(coding: Coding, origins: Origins, groups: int) -> Units | None:
+    if not origins:
+        return None
+    terms, responses = len(coding.terms), len(coding.formula.responses)
+    origin, ticks = np.zeros((terms + 1, groups, responses)), np.ones((terms + 1, 1, responses))
+    for position, found in origins.items():
+        at = (
+            (position, slice(None), slice(None))
+            if position < terms
+            else (-1, slice(None), [position - terms])
+        )
+        origin[at], ticks[at] = np.nan_to_num(found.values)[:, None], found.ticks or 1
+    return Units(origin.reshape(terms + 1, -1), np.tile(ticks[:, 0], groups if responses > 1 else 1))
+
+
+def spec_of(coding: Coding, values: Values) -> Spec:
+    def rounding(part: Part) -> float:
+        found = values.factors[part.factor]
+        return found.parts[0].rounding if isinstance(found, Numeric) else 0.0
+
+    terms = [max(map(rounding, product), default=0.0) for product in coding.owners()]
+    return Spec(coding.formula.intercept, (*terms, 0.0), platform())
+
+
+def _from_origin(numbers: Numbers, origin: Origin, groups: np.ndarray) -> np.ndarray:
+    values, start = numbers.values, np.nan_to_num(origin.values)[groups]
+    ratio = 1 if origin.ticks is None or numbers.ticks is None else origin.ticks / numbers.ticks
+    if ratio != 1:
+        values = values * int(ratio) if ratio > 1 else values / round(1 / ratio)
+    floats = integers.less_origin(values, start) if values.dtype.kind in "iu" else values - start
+    return floats if numbers.missing is None else np.where(numbers.missing, np.nan, floats)
+
+
+def _gather(column: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    if column.dtype == out.dtype:
+        column.take(rows, out=out, mode="clip")
+    else:
+        out[...] = column.take(rows, mode="clip")
+
+
+class _Reader(NamedTuple):
+    """One part of a product: numeric columns, or codes and the table that they look up."""
+
+    columns: Sequence[np.ndarray]
+    table: np.ndarray | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.columns if self.table is None else self.table)
+
+    def fill(self, rows: np.ndarray, out: np.ndarray) -> None:
+        if self.table is None:
+            for column, target in zip(self.columns, out, strict=True):
+                _gather(column, rows, target)
+        else:
+            codes = self.columns[0].take(rows, mode="clip").astype(np.intp)
+            for line, target in zip(self.table, out, strict=True):
+                line.take(codes, out=target, mode="clip")
+
+
+class Design:
+    """A `Source` for the grouped layouts. Without responses, as for a prediction, the response is 0."""
+
+    def __init__(self, coding: Coding, values: Values, origins: Origins, groups: np.ndarray) -> None:
+        self.rows, self.weights, self.weighted = len(groups), values.weights, values.weights is not None
+        plain = _plain_columns(coding, values)
+        exact = {at: _from_origin(plain[at], origin, groups) for at, origin in origins.items() if at in plain}
+
+        codes = {}
+        for factor, found in values.factors.items():
+            if isinstance(found, Categorical) != (factor in coding.levels):
+                kinds = ("numbers", "text") if factor in coding.levels else ("text", "numbers")
+                raise TypeError(f"{quoted(factor.name)} holds {kinds[0]}, but it held {kinds[1]} in the fit")
+            if isinstance(found, Categorical):
+                codes[factor] = columns.recoded(factor.name, found.levels, coding.levels[factor], -2)
+        unknown = any_absent([c == -2 for c in codes.values() if c.min(initial=0) == -2])
+        self.unknown_level = unknown
+        self.absent = any_absent([values.absent, unknown])
+
+        def reader(part: Part) -> _Reader:
+            found = values.factors[part.factor]
+            if isinstance(found, Categorical):
+                return _Reader([codes[part.factor]], part.table)
+            return _Reader([n.values if n.ticks is None else n.floats() for n in found.parts[part.skip :]])
+
+        self._products, position = [], int(coding.formula.intercept)
+        for product in coding.products:
+            readers = [_Reader([exact[position]])] if position in exact else list(map(reader, product))
+            width = int(np.prod([part.width for part in readers]))
+            self._products.append((readers, width))
+            position += width
+
+        self.responses = values.responses
+        if isinstance(self.responses, list):
+            several = len(self.responses) > 1
+            found = [
+                exact.get(at, n.floats() if several else n.values)
+                for at, n in enumerate(self.responses, position)
+            ]
+            self.responses = np.stack(found) if several else found[0][None] if found else np.zeros((1, 1))
+
+    def fits(self, groups: Labels) -> Labels:
+        """The fit of each stacked row, or −1 for a row that is left out."""
+        codes, count = (
+            groups.codes if self.absent is None else np.where(self.absent, -1, groups.codes),
+            len(self.responses),
+        )
+        if count == 1:
+            return Labels(codes, groups.count)
+        stacked = codes.astype(np.int64) * count + np.arange(count)[:, None]
+        return Labels(
+            np.where(np.isfinite(self.responses) & (codes >= 0), stacked, -1).reshape(-1),
+            groups.count * count,
+        )
+
+    def fill_regressors(self, rows: np.ndarray, out: np.ndarray) -> None:
+        start = 0
+        for readers, width in self._products:
+            target, done = out[start : start + width], readers[0].width
+            readers[0].fill(rows, target[:done])
+            for reader in readers[1:]:
+                values = np.empty((reader.width, *rows.shape))
+                reader.fill(rows, values)
+                with np.errstate(all="ignore"):
+                    for i in reversed(range(reader.width)):
+                        np.multiply(target[:done], values[i], out=target[i * done : (i + 1) * done])
+                done *= reader.width
+            start += width
+
+    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+        _gather(self.responses.reshape(-1), rows, out[-1 - self.weighted])
+        rows = rows % self.rows if len(self.responses) > 1 else rows
+        self.fill_regressors(rows, out)
+        if self.weights is not None:
+            _gather(self.weights, rows, out[-1])

@@ -1,0 +1,41 @@
+"""A regression for every group of a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxols.inference.covariance import Covariance
+from jaxols.tables import sources
+from jaxols.tables.baselines import hide_shifted_terms
+from jaxols.tables.request import callers_names
+from jaxols.tables.result import TableFit
+
+
+def fit(
+    formula: str,
+    data: Any,
+    by: str | Sequence[str] | None = None,
+    weights: str | None = None,
+    cov: Covariance = "classical",
+    *,
+    responses: str | Sequence[str] | None = None,
+) -> TableFit:
+    """Fit `formula` to each group of `data`.
+
+    Args:
+        formula: such as "log(qty) ~ log(price) + C(month)". It is Python code: never run one you do not trust.
+        data: a pandas, polars, pyarrow or Dask table, or the path or glob of CSV or Parquet files.
+        by: the column or columns whose values name the groups; None for one fit.
+        weights: a column, proportional to the inverse variances. A row of weight 0 is left out.
+        cov: "classical", "HC0" to "HC3", `Cluster("firm")`, `Cluster("firm", "year")` or `HAC(lags, time)`.
+        responses: many response columns, as a list or a pattern such as "gene_*". The formula is then "~ x".
+
+    >>> data = {"shop": ["a"] * 3 + ["b"] * 3, "x": [1, 2, 3] * 2, "y": [1, 2, 4, 3, 1, 0]}
+    >>> fit("y ~ x", data, by="shop").coef.round(2).tolist()
+    [[-0.67, 1.5], [4.33, -1.5]]
+    """
+    options = {"by": by, "weights": weights, "cov": cov, "responses": responses}
+    return fit_table(sources.open_table(data, formula, callers_names(), **options))
+
+
+def fit_table(table: Any) -> TableFit:
+    return TableFit(table, hide_shifted_terms(table.spec, table.coding, table.fit()))

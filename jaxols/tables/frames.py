@@ -1,0 +1,173 @@
+"""pandas, polars and pyarrow tables, read and written alike."""
+
+import difflib
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+
+from jaxols.tables.text import quoted, some
+
+
+class Picked(NamedTuple):
+    """A column of text, given as choices and the index of each row's."""
+
+    choices: Sequence[str]
+    index: np.ndarray
+
+
+def missing_column(name: Any, role: str, names: Iterable[Any]) -> ValueError:
+    names = [str(other) for other in names]
+    folded = {other.strip().casefold(): other for other in names}
+    close = difflib.get_close_matches(str(name).strip().casefold(), list(folded), 1)
+    hint = f"Did you mean {quoted(folded[close[0]])}?" if close else f"The columns are {some(names, 12)}."
+    return ValueError(f"{role} names {quoted(name)}, which is not a column of the data. {hint}")
+
+
+def is_pandas(data: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def column_names(data: Any) -> list[Any]:
+    return list(data.columns) if is_pandas(data) else _wrap(data).collect_schema().names()
+
+
+def as_table(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        import pandas as pd
+
+        return pd.DataFrame(data)
+    return pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data
+
+
+def _wrap(data: Any) -> Any:
+    frame = nw.from_native(data, pass_through=True)
+    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        raise TypeError(
+            "data must be a pandas, polars, pyarrow or Dask table, or the path of CSV or Parquet files, "
+            f"not {type(data).__name__}; for arrays use jaxols.ols"
+        )
+    return frame
+
+
+class Frame:
+    """A table in memory. Results are made as tables of the same kind."""
+
+    def __init__(self, data: Any) -> None:
+        if is_pandas(data):
+            # Under copy-on-write, this also keeps later edits of the caller's table out of the fit.
+            data = data.copy(deep=False)
+            self._repeated = {name for name, count in Counter(data.columns).items() if count > 1}
+            if self._repeated:
+                data = data.loc[:, ~data.columns.duplicated()]
+        frame = _wrap(data)
+        self._frame: Any = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        self.native = self._frame.to_native()
+        self.names: list[str] = self._frame.columns
+
+    _repeated: Any = frozenset()
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Frame, (self.native,)
+
+    def column(self, name: str) -> np.ndarray | pa.ChunkedArray:
+        if name in self._repeated:
+            raise ValueError(f"the data has several columns named {quoted(name)}; rename all but one")
+        series = self._frame.get_column(name)
+        if not is_pandas(self.native):
+            values = self.native[name] if isinstance(self.native, pa.Table) else series.to_arrow()
+            return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+        native = series.to_native()
+        if hasattr(native, "sparse"):
+            native = native.sparse.to_dense()
+        if isinstance(native.dtype, np.dtype) and native.dtype.kind in "fiubc":
+            return native.to_numpy()
+        try:
+            values = pa.array(native, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # objects of several types
+            values = pa.array(native.map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
+        if pa.types.is_dictionary(values.type):  # pandas keeps the order of its categories
+            values = pa.DictionaryArray.from_arrays(values.indices, values.dictionary, ordered=True)
+        return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+    def floats(self, names: Sequence[str]) -> np.ndarray | None:
+        """Many float columns at once, (columns, rows), or None if any is of another type."""
+        if self._repeated:
+            return None
+        chosen = self.native[list(names)] if is_pandas(self.native) else self._frame.select(names).to_native()
+        if is_pandas(chosen):
+            plain = set(chosen.dtypes) <= {np.dtype(np.float64), np.dtype(np.float32)}
+            return np.ascontiguousarray(chosen.to_numpy().T) if plain else None
+        frame = _wrap(chosen)
+        if not all(dtype.is_float() for dtype in frame.schema.values()):
+            return None
+        return np.ascontiguousarray(frame.to_numpy().T)
+
+    def take(self, names: Sequence[str], rows: np.ndarray | None) -> "Frame":
+        """Some columns at some rows, with their types."""
+        if is_pandas(self.native):
+            chosen = self.native[list(names)]
+            return Frame(chosen if rows is None else chosen.take(rows).reset_index(drop=True))
+        frame = self._frame.select(names)
+        return Frame((frame if rows is None or not names else frame[rows]).to_native())
+
+    def repeated(self, times: int, rows: int) -> "Frame":
+        """Each row `times` over, making `rows` in all. A frame without columns has no rows to repeat."""
+        if is_pandas(self.native) and not self.names and (times > 1 or len(self) != rows):
+            return Frame(type(self.native)(index=range(rows)))
+        return self if times == 1 else self.take(self.names, np.repeat(np.arange(len(self)), times))
+
+    def with_results(self, columns: Mapping[str, np.ndarray | Picked]) -> Any:
+        """A native table of these columns, the keys, followed by `columns`.
+
+        A key that has the name of a result gets "_key" appended.
+        """
+        taken = {*self.names, *columns}
+        renamed = {name: _unused(f"{name}_key", taken) for name in self.names if name in columns}
+        keys = self._frame.rename(renamed).to_native() if renamed else self.native
+        if is_pandas(keys):
+            import pandas as pd
+
+            def series(values: Any) -> Any:
+                if isinstance(values, Picked):
+                    return pd.Series(list(values.choices)).array.take(values.index)
+                return values if values.flags.writeable else values.copy()
+
+            results = {
+                **{name: keys[name].array for name in keys},
+                **{n: series(v) for n, v in columns.items()},
+            }
+            return pd.DataFrame(results, index=keys.index, copy=False)
+
+        def array(values: Any) -> Any:
+            is_text = isinstance(values, Picked)
+            return (
+                pa.array(list(values.choices), pa.string()).take(values.index)
+                if is_text
+                else pa.array(values)
+            )
+
+        if not columns:
+            return keys
+        table = pa.table({name: array(values) for name, values in columns.items()})
+        results = nw.from_arrow(table, backend=self._frame.implementation)
+        return (nw.concat([_wrap(keys), results], how="horizontal") if self.names else results).to_native()
+
+
+def concatenate(tables: list[Any]) -> Any:
+    if len(tables) == 1:
+        return tables[0]
+    if is_pandas(tables[0]):
+        return sys.modules["pandas"].concat(tables, ignore_index=True)
+    return nw.concat(list(map(_wrap, tables))).to_native()
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    return _unused(name + "_", taken) if name in taken else name

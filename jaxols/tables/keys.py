@@ -1,0 +1,77 @@
+"""The group of each row, from key columns of any type."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxols.layouts.grouped import Labels
+from jaxols.tables import columns
+from jaxols.tables.frames import Frame
+
+
+class Groups(NamedTuple):
+    """Groups are numbered in the order of their keys, with null keys last."""
+
+    labels: Labels
+    sizes: np.ndarray
+    examples: np.ndarray  # a row of each
+
+
+def _nulls_last(codes: np.ndarray, count: int) -> Labels:
+    if len(codes) and codes.min() < 0:
+        return Labels(np.where(codes < 0, count, codes), count + 1)
+    return Labels(codes, count)
+
+
+def labels_of(name: str, column: columns.Raw) -> Labels:
+    """Codes in the order of the values. Not every code need occur."""
+    levels = columns.as_levels(name, column)
+    return _nulls_last(levels.codes, len(levels.labels))
+
+
+def combined(parts: Sequence[Labels]) -> Labels:
+    """Codes for the combinations of several labels, in their lexical order."""
+    codes, count = parts[0]
+    for part in parts[1:]:
+        codes, count = labels_of("", codes.astype(np.int64) * part.count + part.codes)
+    return Labels(codes, count)
+
+
+def compacted(labels: Labels) -> Groups:
+    """Renumber the codes that occur."""
+    codes, count = labels
+    sizes, examples = np.zeros(count, np.intp), np.zeros(count, np.intp)
+    step = max(2**18, 4 * count)  # NumPy widens the codes, so pieces keep that copy small
+    for start in range(0, len(codes), step):
+        piece = codes[start : start + step].astype(np.intp)
+        found = np.bincount(piece, minlength=count)
+        if not sizes[found > 0].all():
+            examples[piece] = np.arange(start, start + len(piece))
+        sizes += found
+    occurs = sizes > 0
+    if not occurs.all():
+        codes = (np.cumsum(occurs, dtype=codes.dtype) - 1)[codes]
+    return Groups(Labels(codes, int(occurs.sum())), sizes[occurs], examples[occurs])
+
+
+def groups_of(frame: Frame, by: Sequence[str]) -> Groups:
+    if not by:
+        return Groups(Labels(np.zeros(len(frame), np.int32), 1), np.array([len(frame)]), np.zeros(1, np.intp))
+    return compacted(combined([labels_of(name, frame.column(name)) for name in by]))
+
+
+def find_groups(keys: Frame, frame: Frame) -> np.ndarray:
+    """For each row of `frame`, the row of `keys` that has its key, or −1."""
+    if not keys.names:
+        return np.zeros(len(frame), np.int32)
+    parts = []
+    for name in keys.names:
+        known = columns.as_levels(name, keys.column(name))
+        count = len(known.labels)
+        new = columns.recoded(name, columns.as_levels(name, frame.column(name)), known.labels, count)
+        parts.append(_nulls_last(np.concatenate([known.codes, new]), count + 1))
+    codes, count = combined(parts)
+    group = np.full(count, -1, np.int32)
+    group[codes[: len(keys)]] = np.arange(len(keys))
+    return group[codes[len(keys) :]]

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+# Before JAX starts: several CPU devices for the sharding tests, and one GPU shared between test processes.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_force_host_platform_device_count=4"
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import jax
+import numpy as np
+import pytest
+from helpers import REFERENCE
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def reference() -> Path:
+    """NIST's and R's results, which are not part of the project. CI sets the variable, so they cannot skip."""
+    if not REFERENCE.is_dir():
+        (pytest.fail if os.environ.get("JAXOLS_REQUIRE_REFERENCE") else pytest.skip)(f"no {REFERENCE}")
+    return REFERENCE
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def x64():
+    with (jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64)(True):
+        yield
