@@ -20,7 +20,8 @@ class Rounding(NamedTuple):
 
     @classmethod
     def of(cls, rows: Array, terms: int, working_eps: Array, coef_eps: Array) -> "Rounding":
-        arithmetic = 8 * working_eps * (jnp.sqrt(rows) + terms)
+        # Not √rows: repeated values, as in a constant or a dummy, all round the same way.
+        arithmetic = working_eps * (rows + 16 * (terms + 1))
         return cls(arithmetic, arithmetic + 8 * coef_eps)
 
 

@@ -8,7 +8,6 @@ import pytest
 
 from jaxols import theory
 from jaxols.theory import examination
-from jaxols.theory.problem import Case
 
 ON_COEFFICIENTS = {
     "∇SSR(β) = 0 at the fit",
@@ -144,16 +143,9 @@ def test_nothing_to_check_is_not_a_pass():
         assert not report.passed and not report.failures and "NOT CHECKED" in str(report)
 
 
-def test_no_matrix_of_rows_by_rows_is_formed():
-    rows = 100_003
-    case = Case(
-        *(
-            jax.ShapeDtypeStruct((1, *shape), np.float32)
-            for shape in [(rows, 3), (rows,), (rows,), (3,), (3,)]
-        )
-    )._replace(used=jax.ShapeDtypeStruct((1, rows), bool))
-    program = jax.jit(examination._measure).lower(case, np.float32(1e-7), np.float32(1e-7)).as_text()
-    assert "x100006x" in program and "100006x100006" not in program
+def test_many_rows_of_repeated_values_pass_without_a_matrix_of_rows_by_rows():
+    X, y = ordinary(rows=500_000)
+    assert_all_hold(theory.check(0.1 * (X > 0), y))
 
 
 def ragged():
