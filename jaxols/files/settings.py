@@ -1,0 +1,56 @@
+"""What a user can say about text files that the files do not settle themselves."""
+
+import codecs
+from dataclasses import dataclass
+
+from jaxols.tables.text import quoted
+
+DATE_ORDERS = ("day-first", "month-first")
+NO_DATES = "text"
+
+
+def option(name: str, value: object) -> str:
+    """How to set an option, for a message that may be read in a shell or in Python."""
+    return f"--{name.replace('_', '-')} {value!r} (in Python, Files(..., {name}={value!r}))"
+
+
+@dataclass(frozen=True)
+class Settings:
+    decimal: str | None
+    thousands: str | None
+    date_format: str | None
+    encoding: str | None
+    separator: str | None
+    skip: int | None
+    missing: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {quoted(self.decimal)}")
+        if self.thousands not in (None, ".", ",", " ", "'"):
+            raise ValueError(f"thousands must be '.', ',', a space or \"'\", not {quoted(self.thousands)}")
+        if self.decimal and self.decimal == self.thousands:
+            raise ValueError(f"decimal and thousands cannot both be {quoted(self.decimal)}")
+        if self.date_format not in (None, NO_DATES, *DATE_ORDERS) and not self.date_pattern:
+            raise ValueError(
+                "date_format must be 'day-first', 'month-first', 'text' or a pattern such as '%Y%m', "
+                f"not {quoted(self.date_format)}"
+            )
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise ValueError(f"separator must be one character or 'tab', not {quoted(self.separator)}")
+        if self.skip is not None and (not isinstance(self.skip, int) or self.skip < 0):
+            raise ValueError(f"skip must be a number of lines, 0 or more, not {quoted(self.skip)}")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f"encoding must be a name such as 'cp1252' or 'utf-16', not {quoted(self.encoding)}"
+            ) from None
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
+
+    @property
+    def date_pattern(self) -> str | None:
+        return self.date_format if "%" in str(self.date_format) else None
