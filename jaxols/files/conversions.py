@@ -76,9 +76,7 @@ def _decimal_mark(survey: Survey, column: str) -> str:
     forms, given = survey.forms(column), survey.settings.decimal_mark
     shown = {mark: forms[form] for form, mark in _MARKS.items() if form in forms}
     if given and (other := [seen for mark, seen in shown.items() if mark != given]):
-        raise ValueError(
-            f"column {quoted(column)} holds {other[0]}, which is not a number with the decimal mark '{given}'"
-        )
+        raise ValueError(f"column {quoted(column)} holds {other[0]}, whose decimal mark is not '{given}'")
     if len(shown) > 1:
         raise ValueError(
             f"column {quoted(column)} mixes decimal points and commas: {shown['.']} and {shown[',']}; use one kind"
@@ -152,7 +150,7 @@ def _dates(survey: Survey, column: str) -> Conversion | None:
         return None
     if best.unread:
         raise ValueError(
-            f"column {quoted(column)} holds dates, but {best.failure} is not one like the others. Correct it, "
+            f"column {quoted(column)} holds dates, but {best.failure} is not like the others. Correct it, "
             f"or to read no dates give {option('date_format', NO_DATES)}"
         )
     if len(readings) > 1 and not any(reading.unread for reading in readings):
@@ -160,8 +158,8 @@ def _dates(survey: Survey, column: str) -> Conversion | None:
         for label, (example,) in survey.aggregate(column, f"min(v) FILTER ({differ})"):
             if example is not None:
                 raise ValueError(
-                    f"column {quoted(column)} holds {quoted(example)} in {label}, where the day or the month may "
-                    f"come first; give {option('date_format', 'day-first')}, or 'month-first', or 'text'"
+                    f"column {quoted(column)} holds {quoted(example)} in {label}, where the day or the "
+                    f"month may come first; give {option('date_format', 'day-first')}, 'month-first' or 'text'"
                 )
     return best.conversion()
 

@@ -23,8 +23,8 @@ _PARAMETER = re.compile(r"\$([a-z]+)")
 # No comments, as a key may start with #, and only double quotes, as one may start with an apostrophe.
 _DIALECT = """$path, compression=$compression, comment='', quote='"', hive_partitioning=false"""
 # Only a short row is padded with nulls: an empty cell stays ''. So rows of the wrong length can be told.
-_ROWS = f"""read_csv({_DIALECT}, auto_detect=false, escape='"', delim=$separator, columns=$columns, skip=$skip,
-    header=$header, null_padding=true, nullstr=$never, parallel=$parallel)"""
+_ROWS = f"""read_csv({_DIALECT}, auto_detect=false, escape='"', delim=$separator, columns=$columns,
+    skip=$skip, header=$header, null_padding=true, nullstr=$never, parallel=$parallel)"""
 
 
 def trimmed(cell: str) -> str:
@@ -154,8 +154,9 @@ class Delimited:
         wrong = f"c{width - 1} IS NULL OR trim(concat('', {', '.join([*cells[width:], 'NULL'])})) <> ''"
         for row in self._fetch(self._with_cells(f"SELECT * FROM cells WHERE {wrong} LIMIT 1")):
             found = [cell for cell in row if cell is not None]
+            header = quoted(self.separator.join(self.header.names))
             raise ValueError(
-                f"{self.label} has {width} columns in its header ({quoted(self.separator.join(self.header.names))}), but "
+                f"{self.label} has {width} columns in its header ({header}), but "
                 f"{len(found)} in the row {quoted(self.separator.join(found))}. Correct or remove that row; "
                 f"or if the header is further down, skip the lines above it, as in {option('skip', 3)}"
             )

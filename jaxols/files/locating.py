@@ -53,17 +53,17 @@ class File:
         """A temporary copy in UTF-8, with one kind of line end."""
         with (
             io.TextIOWrapper(pa.input_stream(str(self.path), self.compression), encoding) as text,
-            tempfile.TemporaryFile("w+", encoding="utf-8") as recoded,
+            tempfile.TemporaryFile() as recoded,
         ):
             try:
-                shutil.copyfileobj(text, recoded)
+                recoded.writelines(line.encode() for line in text)
             except UnicodeError as error:
                 raise ValueError(
                     f"{self.label} is not {printable(encoding)} text ({error}); "
                     f"name another encoding, such as {option('encoding', 'latin-1')}"
                 ) from None
             recoded.seek(0)
-            return File.copied(recoded.buffer, self.label)
+            return File.copied(recoded, self.label)
 
     def _current_stamp(self) -> tuple[int, int, int]:
         status = self.path.stat()
@@ -95,7 +95,7 @@ def locate(source: Source) -> list[File]:
     if not patterns:
         raise ValueError("the list of files is empty")
     files: dict[Path | None, File] = {}
-    for pattern in dict.fromkeys(map(os.fspath, patterns)):
+    for pattern in dict.fromkeys(os.fspath(pattern) for pattern in patterns):
         if pattern == "-":
             files[None] = File.copied(sys.stdin.buffer, "standard input")
             continue

@@ -1,0 +1,192 @@
+"""What each command can be told. A field is both a flag and a key of a job file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+MODEL, ERRORS, WINDOW, OUTPUT, READING = "Model", "Standard errors", "Window", "Output", "Reading text files"
+
+
+def _flag(panel: str, value: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=value, help=text, rich_help_panel=panel, show_default=False)
+
+
+_DATA = typer.Argument(
+    metavar="DATA", help="CSV, TSV or Parquet files, a glob, or - for standard input.", show_default=False
+)
+_FORMULA = typer.Argument(
+    metavar="FORMULA",
+    help='Such as "y ~ x + log(z) + C(month)". Put a name with spaces or symbols in backticks, '
+    "and the formula then in single quotes.",
+    show_default=False,
+)
+
+
+@dataclass(kw_only=True)
+class Reading:
+    """The keywords of `Files`."""
+
+    decimal: Annotated[str | None, _flag(READING, "MARK", "The decimal mark: . or ,")] = None
+    thousands: Annotated[str | None, _flag(READING, "MARK", "The mark between thousands.")] = None
+    date_format: Annotated[
+        str | None, _flag(READING, "FORMAT", "day-first, month-first, a pattern such as %Y%m, or text.")
+    ] = None
+    missing: Annotated[
+        list[str], _flag(READING, "TEXT", "Another spelling of a missing value, such as -99. Repeatable.")
+    ] = field(default_factory=list)
+    encoding: Annotated[str | None, _flag(READING, "NAME", "Such as cp1252 or utf-16, if not UTF-8.")] = None
+    separator: Annotated[str | None, _flag(READING, "CHAR", "The character between cells, or tab.")] = None
+    skip: Annotated[int | None, _flag(READING, "N", "The number of lines above the header.")] = None
+
+
+@dataclass(kw_only=True)
+class Job(Reading):
+    data: Annotated[list[str], _DATA]
+    formula: Annotated[str, _FORMULA]
+    weights: Annotated[str | None, _flag(MODEL, "COL", "Weights, proportional to inverse variances.")] = None
+    device: Annotated[
+        str | None,
+        _flag(MODEL, "NAME", "cpu, gpu, tpu, or one of several as gpu:1. Default: the best present."),
+    ] = None
+
+
+@dataclass(kw_only=True)
+class Grouped(Job):
+    by: Annotated[list[str], _flag(MODEL, "COL", "Fit each group of this column. Repeatable.")] = field(
+        default_factory=list
+    )
+
+
+@dataclass(kw_only=True)
+class Written(Job):
+    output: Annotated[
+        Path | None,
+        _flag(
+            OUTPUT,
+            "FILE",
+            "Write the results to a .csv, .tsv or .parquet file; - prints CSV.",
+            "--output",
+            "-o",
+        ),
+    ] = None
+    glance: Annotated[
+        Path | None,
+        _flag(OUTPUT, "FILE", "Also write a row for each fit: R2, F, rows used, status and more."),
+    ] = None
+    level: Annotated[float, _flag(OUTPUT, "P", "The level of confidence intervals. Default: 0.95.")] = 0.95
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="Print no summary.", rich_help_panel=OUTPUT)
+    ] = False
+
+
+@dataclass(kw_only=True)
+class Plotted(Grouped, Written):
+    adjust: Annotated[
+        str | None,
+        _flag(OUTPUT, "METHOD", "Add p-values adjusted across fits to tidy: bh, holm or bonferroni."),
+    ] = None
+    plot: Annotated[Path | None, _flag(OUTPUT, "FILE", "Draw the results in a .png, .svg or .pdf file.")] = (
+        None
+    )
+    plot_term: Annotated[list[str], _flag(OUTPUT, "TERM", "Draw only this term. Repeatable.")] = field(
+        default_factory=list
+    )
+    plot_group: Annotated[
+        list[str], _flag(OUTPUT, "KEY", "Draw one group (for fit, its residuals). Give a key for each --by.")
+    ] = field(default_factory=list)
+    plot_response: Annotated[str | None, _flag(OUTPUT, "NAME", "Draw only this response.")] = None
+
+
+@dataclass(kw_only=True)
+class Fit(Plotted):
+    """Fit a regression to a table, or to each of its groups.
+
+    jaxols fit sales.csv "log(qty) ~ log(price)" --by sku --cov HC1 -o elasticities.csv
+    """
+
+    responses: Annotated[
+        list[str],
+        _flag(MODEL, "COL", "Many responses: a pattern such as 'gene_*', or repeated. The formula is '~ x'."),
+    ] = field(default_factory=list)
+    cov: Annotated[str | None, _flag(ERRORS, "KIND", "classical (the default), HC0, HC1, HC2 or HC3.")] = None
+    cluster: Annotated[list[str], _flag(ERRORS, "COL", "Cluster by this column. Twice for two ways.")] = (
+        field(default_factory=list)
+    )
+    lags: Annotated[int | None, _flag(ERRORS, "N", "Newey-West errors over this many lags.")] = None
+    time: Annotated[str | None, _flag(ERRORS, "COL", "Orders the rows for --lags.")] = None
+    table: Annotated[
+        str,
+        _flag(
+            OUTPUT,
+            "NAME",
+            "What -o writes: tidy (the default), glance, augment, diagnostics, vif, test, contrast or anova.",
+        ),
+    ] = "tidy"
+    augment: Annotated[
+        Path | None,
+        _flag(OUTPUT, "FILE", "Also write each input row's fitted value, residual and influence."),
+    ] = None
+    hypothesis: Annotated[
+        list[str],
+        _flag(
+            OUTPUT,
+            "TEXT",
+            "For --table test, 'a = b'; contrast, 'a - b' (both repeatable); anova, a smaller formula.",
+        ),
+    ] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Rolling(Plotted):
+    """Fit the window of rows that ends at each row.
+
+    jaxols rolling returns.csv "ret ~ market" --by stock --time month --window 60mo --min-obs 24 -o betas.csv
+    """
+
+    window: Annotated[
+        str | None, _flag(WINDOW, "SIZE", "A number of rows, a duration such as 90d or 60mo, or expanding.")
+    ] = None
+    time: Annotated[str | None, _flag(WINDOW, "COL", "Orders the rows. Default: file order.")] = None
+    min_obs: Annotated[
+        int | None,
+        _flag(WINDOW, "N", "The fewest rows for a fit. Default: a full window of rows, else terms + 1."),
+    ] = None
+    halflife: Annotated[
+        str | None, _flag(WINDOW, "SIZE", "Halve a row's weight over this many rows, or this duration.")
+    ] = None
+    lag: Annotated[int, _flag(WINDOW, "N", "With 1, a row's fit uses only earlier rows. Default: 0.")] = 0
+    cov: Annotated[str, _flag(ERRORS, "KIND", "Windows have classical errors.")] = "classical"
+    table: Annotated[
+        str,
+        _flag(OUTPUT, "NAME", "What -o writes: wide (the default; a column for each term), tidy or glance."),
+    ] = "wide"
+    statistic: Annotated[
+        list[str], _flag(OUTPUT, "NAME", "Add a statistic to wide, such as std_error or r2. Repeatable.")
+    ] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class FamaMacBeth(Written):
+    """Fit each period's cross-section, and average the coefficients.
+
+    jaxols fama-macbeth panel.csv "ret ~ beta" --time month --lags 6
+    """
+
+    time: Annotated[str, _flag(MODEL, "COL", "The column that names the periods.")]
+    lags: Annotated[int, _flag(ERRORS, "N", "Newey-West errors over this many periods. Default: 0.")] = 0
+
+
+@dataclass(kw_only=True)
+class Check(Grouped):
+    """Verify the identities of least squares, on your data or on built-in data.
+
+    The exit status is 1 if a check fails.
+    """
+
+    data: Annotated[list[str], _DATA] = field(default_factory=list)
+    formula: Annotated[str, _FORMULA] = ""
+
+
+COMMANDS: dict[str, type[Job]] = {"fit": Fit, "rolling": Rolling, "fama-macbeth": FamaMacBeth, "check": Check}

@@ -1,0 +1,55 @@
+"""Numbers and keys, as a reader would write them."""
+
+import datetime
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+MISSING = "(missing)"
+_LONGEST_KEY = 40
+
+
+def number(value: float) -> str:
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else f"{value}"
+    return f"{value:.0f}" if 999.95 <= abs(value) < 1e9 else f"{value + 0.0:#.4g}"
+
+
+def p_value(value: float) -> str:
+    return "<1e-300" if value < 1e-300 else "NaN" if math.isnan(value) else f"{value:#.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def key_text(value: Any) -> str:
+    # pandas.NA cannot be compared, and NaN and NaT differ from themselves.
+    if value is None or type(value).__name__ == "NAType" or value != value:
+        return MISSING
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_KEY else text[: _LONGEST_KEY - 3] + "..."
+
+
+def key_names(fit: Any) -> list[str]:
+    return nw.from_native(fit.keys, eager_only=True).columns
+
+
+def keys_of(fit: Any, fits: Sequence[int] | np.ndarray) -> list[list[str]]:
+    """The keys of some fits, and their response if there are several."""
+    keys = nw.from_native(fit.keys, eager_only=True)
+    if not keys.columns or not len(fits):
+        return [[] for _ in fits]
+    return [[shortened(key_text(value)) for value in row] for row in keys[np.asarray(fits)].rows()]
+
+
+def names_of(fit: Any, fits: Sequence[int] | np.ndarray) -> list[str]:
+    return [" / ".join(keys) for keys in keys_of(fit, fits)]

@@ -1,0 +1,197 @@
+"""What a summary says: R's table for a few fits, the spread of many, and which went wrong."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from jaxols.inference.covariance import HAC, Cluster
+from jaxols.inference.status import Status
+from jaxols.tables.display import labels
+from jaxols.tables.display.document import Paragraph, Summary, Table
+from jaxols.tables.display.labels import counted, number
+from jaxols.tables.result import Labelled, TableFit
+
+_MOST_IN_FULL = 3  # fits that each get R's table
+_MOST_LISTED = 20  # fits that each get a row
+_FIRST_LISTED = 5
+_MOST_TERMS = 60
+_MOST_TERMS_ACROSS = 5
+_MOST_NAMED = 8
+_MOST_RESPONSES_APART = 4
+_WARMING_UP = (Status.TOO_FEW_ROWS, Status.EMPTY)
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_LEGEND = "Signif. codes: " + ", ".join(f"{stars} p < {limit}" for limit, stars in _STARS)
+
+
+def summary(fit: Labelled) -> Summary:
+    return _of_groups(fit) if isinstance(fit, TableFit) else _of_windows(fit)
+
+
+def _of_groups(fit: TableFit) -> Summary:
+    count = len(fit.status)
+    title = _title(fit, counted(count, "fit"))
+    body: list[Paragraph]
+    if count <= _MOST_IN_FULL:
+        body = [_in_full(fit, index) for index in range(count)] + [[_LEGEND] * (count > 0)]
+    else:
+        listed = count if count <= _MOST_LISTED else _FIRST_LISTED
+        heading = "Coefficients:" if listed == count else f"The first {listed} fits:"
+        body = [[heading, _listing(fit, np.arange(listed))], *_spreads(fit)]
+    is_abridged = count > _MOST_IN_FULL or len(fit.terms) > _MOST_TERMS
+    return Summary([title, *body, [_rows_used(fit), *_statuses(fit)]], is_abridged)
+
+
+def _of_windows(fit: Any) -> Summary:
+    count, window = len(fit.status), fit.window
+    size = "expanding" if window is None else counted(window, "row") if isinstance(window, int) else window
+    title = [
+        *_title(fit, counted(count, "window")),
+        f"Window: {size}" + f", in order of {fit.time}" * bool(fit.time),
+    ]
+    last = np.arange(max(count - _FIRST_LISTED, 0), count)
+    listing: Paragraph = [f"The last {counted(len(last), 'row')}:", _listing(fit, last)]
+    absent = fit._table.values.absent
+    dropped = f"Rows: {0 if absent is None else absent.sum():,} dropped (missing, infinite or of weight 0)"
+    return Summary(
+        [title, listing, *_spreads(fit), [dropped, *_statuses(fit, _WARMING_UP)]], is_abridged=True
+    )
+
+
+def premia_summary(result: Any) -> Summary:
+    """Of a Fama-MacBeth regression."""
+    periods = result.periods
+    errors = _errors(HAC(result.lags)) if result.lags else "from the spread over periods"
+    title = [
+        f"Fama-MacBeth: {periods.formula}",
+        f"{counted(len(periods.status), 'period')} of {periods.by[0]}; standard errors: {errors}",
+    ]
+    table = _estimates(result.terms, result.coef, result.std_error, result.t_value, result.p_value)
+    rows = [[*row, f"{count:,}"] for row, count in zip(table.rows, result.n_periods, strict=False)]
+    body: Paragraph = [
+        table._replace(header=[*table.header, "Periods"], rows=rows),
+        *_more_terms(result.terms),
+        _LEGEND,
+    ]
+    return Summary([title, body, [_rows_used(periods), *_statuses(periods)]], len(result.terms) > _MOST_TERMS)
+
+
+def _errors(cov: Any) -> str:
+    if isinstance(cov, Cluster):
+        return f"clustered by {' and '.join(cov.by)}"
+    return f"Newey-West, {counted(cov.lags, 'lag')}" if isinstance(cov, HAC) else cov
+
+
+def _title(fit: Labelled, extent: str) -> list[str]:
+    weights, responses = fit._table.request.weights, len(fit.responses)
+    extent += f" by {', '.join(fit.by)}" * bool(fit.by) + f", {responses:,} responses" * (responses > 1)
+    weighted = f"; weights: {weights}" * bool(weights)
+    return [f"Least squares: {fit.formula}", f"{extent}{weighted}; standard errors: {_errors(fit.cov)}"]
+
+
+def _more_terms(terms: list[str]) -> list[str]:
+    return [f"... and {counted(len(terms) - _MOST_TERMS, 'more term')}"] * (len(terms) > _MOST_TERMS)
+
+
+def _estimates(terms: list[str], *columns: np.ndarray) -> Table:
+    rows = [
+        [
+            term,
+            number(coef),
+            number(error),
+            f"{t:.2f}" if abs(t) < 1e6 else number(t),
+            labels.p_value(p),
+            _stars(p),
+        ]
+        for term, coef, error, t, p in zip(terms[:_MOST_TERMS], *columns, strict=False)
+    ]
+    return Table(["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""], rows, left=(0, 5))
+
+
+def _stars(p: float) -> str:
+    return next((stars for limit, stars in _STARS if p < limit), "")
+
+
+def _in_full(fit: TableFit, i: int) -> Paragraph:
+    (keys,) = labels.keys_of(fit, [i])
+    heading = ", ".join(f"{name} = {key}" for name, key in zip(labels.key_names(fit), keys, strict=True))
+    lines: list[str | Table] = [heading] * bool(heading)
+    lines += [
+        _estimates(fit.terms, fit.coef[i], fit.std_error[i], fit.t_value[i], fit.p_value[i]),
+        *_more_terms(fit.terms),
+        f"Residual standard error: {number(fit.sigma[i])} on {fit.df_resid[i]:,} degrees of freedom",
+        f"R-squared: {number(fit.r2[i])}, adjusted: {number(fit.adj_r2[i])}",
+    ]
+    if not np.isnan(fit.f_value[i]):
+        slopes, p = fit.rank[i] - fit._spec.intercept, labels.p_value(fit.f_p_value[i])
+        lines.append(
+            f"F-statistic: {number(fit.f_value[i])} on {slopes} and {fit.df_test[i]:,} DF, p-value: {p}"
+        )
+    return lines
+
+
+def _listing(fit: Labelled, fits: np.ndarray) -> Table:
+    names, terms = labels.key_names(fit), fit.terms[:_MOST_TERMS_ACROSS]
+    more = ["..."] * (len(terms) < len(fit.terms))
+    rows = [
+        [*keys, *map(number, fit.coef[i, : len(terms)]), *more, number(fit.r2[i]), f"{fit.nobs[i]:,}"]
+        for i, keys in zip(fits, labels.keys_of(fit, fits), strict=True)
+    ]
+    return Table([*names, *terms, *more, "R-squared", "rows"], rows, left=range(len(names)))
+
+
+def _quartiles(values: np.ndarray) -> list[str]:
+    known = values[np.isfinite(values)]
+    points = np.percentile(known, [0, 25, 50, 75, 100]) if len(known) else np.full(5, np.nan)
+    return [*map(number, points), f"{len(known):,}"]
+
+
+def _share_significant(p: np.ndarray) -> str:
+    tested = np.count_nonzero(~np.isnan(p))
+    return f"{np.count_nonzero(p < 0.05) / tested:.1%}" if tested else ""
+
+
+def _spreads(fit: Labelled) -> list[Paragraph]:
+    """A few responses are different quantities, and get a table each. Many are pooled."""
+    responses = fit.responses
+    apart = 1 < len(responses) <= _MOST_RESPONSES_APART and len(fit.status) > len(responses)
+    step, paragraphs = len(responses) if apart else 1, []
+    for start in range(step):
+        fits = slice(start, None, step)
+        rows = [
+            [term, *_quartiles(fit.coef[fits, j]), _share_significant(fit.p_value[fits, j])]
+            for j, term in enumerate(fit.terms[:_MOST_TERMS])
+        ]
+        rows.append(["R-squared", *_quartiles(fit.r2[fits]), ""])
+        table = Table(["", "min", "25%", "median", "75%", "max", "fits", "p < 0.05"], rows)
+        paragraph: Paragraph = [
+            f"Across fits{f' of {responses[start]}' * apart}:",
+            table,
+            *_more_terms(fit.terms),
+        ]
+        paragraphs.append(paragraph)
+    return paragraphs
+
+
+def _rows_used(fit: TableFit) -> str:
+    dropped, over = int(fit.n_dropped.sum()), " over all responses" * (len(fit.responses) > 1)
+    why = " (missing, infinite or of weight 0)" * bool(dropped)
+    return f"Rows{over}: {int(fit.nobs.sum()):,} used, {dropped:,} dropped{why}"
+
+
+def _statuses(fit: Labelled, expected: Collection[Status] = ()) -> list[str]:
+    counts = np.bincount(fit.status, minlength=len(Status))
+    present = [status for status in Status if counts[status]]
+    lines = [
+        "Status: "
+        + (", ".join(f"{counts[s]:,} {s.label}" for s in present) or "no fits; the data has no rows")
+    ]
+    for status in present:
+        if status in expected:
+            lines.append(f"  {status.label}: normal until a window has filled")
+        elif status != Status.OK:
+            lines.append(f"  {status.label}: {status.meaning}")
+            names = labels.names_of(fit, np.flatnonzero(fit.status == status)[:_MOST_NAMED])
+            more = f" and {counts[status] - len(names):,} more" * bool(counts[status] > len(names))
+            lines += [f"    {'; '.join(names)}{more}"] * any(names)
+    return lines

@@ -1,0 +1,146 @@
+"""Coefficients across groups: each by name, ranked, or as a distribution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxols.tables.display import labels
+from jaxols.tables.plots import choosing
+from jaxols.tables.plots.canvas import BLUE, GREY, RED, literal, mark_zero, panels
+from jaxols.tables.plots.residuals import plot_residuals
+
+_MOST_NAMED = 40
+_MOST_RANKED = 400
+_ENDS_NAMED = 3
+_KINDS = (None, "coefficients", "distribution", "residuals")
+
+
+def plot_fit(
+    fit: Any,
+    terms: str | Sequence[str] | None = None,
+    *,
+    group: Any = None,
+    response: str | None = None,
+    level: float = 0.95,
+    kind: str | None = None,
+) -> Any:
+    """A matplotlib figure of a `TableFit`.
+
+    Args:
+        terms: the terms to draw; by default the first six, without the intercept.
+        group: the key of one group, or a tuple if there are several `by` columns.
+        response: one of several responses.
+        level: of the confidence intervals.
+        kind: "coefficients", "distribution" or "residuals". By default, residuals for one fit
+            (unless `terms` are given), coefficients for up to 400, and their distribution for more.
+    """
+    if kind not in _KINDS:
+        raise ValueError(f"kind must be 'coefficients', 'distribution' or 'residuals', not {kind!r}")
+    fits = choosing.fits_of(fit, group, response)
+    if kind == "residuals" or (kind is None and len(fits) == 1 and terms is None):
+        if len(fits) > 1:
+            raise ValueError(
+                f"residuals are drawn for one fit, not {len(fits):,}; choose it with group or response"
+            )
+        return plot_residuals(fit, int(fits[0]), group, response)
+    if kind == "distribution" or (kind is None and len(fits) > _MOST_RANKED):
+        return _distributions(fit, fits, choosing.terms_of(fit, terms))
+    if len(fits) == 1:
+        return _terms_of_one(fit, int(fits[0]), choosing.terms_of(fit, terms, _MOST_NAMED), level)
+    draw = _named if len(fits) <= _MOST_NAMED else _ranked
+    return draw(fit, fits, choosing.terms_of(fit, terms), level)
+
+
+def _title(fit: Any, terms: list[int]) -> str:
+    return choosing.title_of(fit, terms) + f", by {', '.join(fit.by)}" * bool(fit.by)
+
+
+def _caption(level: float) -> str:
+    return f"with {100 * level:g}% interval (grey if it covers 0)"
+
+
+def _colours(limits: np.ndarray) -> np.ndarray:
+    return np.where((limits[:, 0] > 0) | (limits[:, 1] < 0), BLUE, GREY)
+
+
+def _forest(axes: Any, names: list[str], coef: np.ndarray, limits: np.ndarray) -> None:
+    places, colours = np.arange(len(names)), _colours(limits)
+    axes.hlines(places, *limits.T, colors=colours, linewidth=1.4)
+    axes.scatter(coef, places, c=colours, s=18, zorder=3)
+    axes.set_yticks(places, list(map(literal, names)))
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    mark_zero(axes, horizontal=False)
+
+
+def _terms_of_one(fit: Any, index: int, terms: list[int], level: float) -> Any:
+    limits = fit.conf_int(level)[index, terms]
+    title = ": ".join(filter(None, [choosing.title_of(fit, terms), *labels.names_of(fit, [index])]))
+    figure, (axes,) = panels(1, 1, (7, 1.2 + 0.25 * len(terms)), title)
+    _forest(axes, [labels.shortened(fit.terms[j]) for j in terms], fit.coef[index, terms], limits)
+    axes.set_xlabel(f"Coefficient, {_caption(level)}")
+    return figure
+
+
+def _named(fit: Any, fits: np.ndarray, terms: list[int], level: float) -> Any:
+    fits = fits[np.argsort(-fit.coef[fits, terms[0]], kind="stable")]
+    limits, names = fit.conf_int(level)[fits], labels.names_of(fit, fits)
+    figure, grid = panels(len(terms), 3, (3.8, 1.4 + 0.2 * len(fits)), _title(fit, terms), sharey=True)
+    for axes, j in zip(grid, terms, strict=True):
+        _forest(axes, names, fit.coef[fits, j], limits[:, j])
+        axes.set_xlabel(literal(fit.terms[j]))
+    figure.supxlabel(f"Coefficient, {_caption(level)}", fontsize=9)
+    return figure
+
+
+def _ranked(fit: Any, fits: np.ndarray, terms: list[int], level: float) -> Any:
+    limits = fit.conf_int(level)
+    figure, grid = panels(len(terms), 2, (6, 3.8), _title(fit, terms))
+    for axes, j in zip(grid, terms, strict=True):
+        known = fits[np.isfinite(fit.coef[fits, j])]
+        known = known[np.argsort(fit.coef[known, j], kind="stable")]
+        places, colours = np.arange(1, len(known) + 1), _colours(limits[known, j])
+        axes.vlines(places, *limits[known, j].T, colors=colours, linewidth=1, alpha=0.55)
+        axes.scatter(places, fit.coef[known, j], c=colours, s=7, zorder=3)
+        axes.set_ylabel(literal(f"Coefficient of {fit.terms[j]}"))
+        axes.set_xlabel(f"{len(known):,} fits in order, each {_caption(level)}", fontsize=9)
+        mark_zero(axes, horizontal=True)
+        _list_end(axes, "Highest", fit, known[::-1][:_ENDS_NAMED], j, (0.03, 0.97), "left", "top")
+        _list_end(axes, "Lowest", fit, known[:_ENDS_NAMED], j, (0.97, 0.03), "right", "bottom")
+    return figure
+
+
+def _list_end(
+    axes: Any,
+    heading: str,
+    fit: Any,
+    fits: np.ndarray,
+    term: int,
+    corner: tuple[float, float],
+    ha: str,
+    va: str,
+) -> None:
+    named = zip(labels.names_of(fit, fits), fit.coef[fits, term], strict=True)
+    lines = [f"{heading}:", *(literal(f"{name}  {value:.3g}") for name, value in named)]
+    axes.text(*corner, "\n".join(lines), transform=axes.transAxes, ha=ha, va=va, fontsize=8.5)
+
+
+def _distributions(fit: Any, fits: np.ndarray, terms: list[int]) -> Any:
+    figure, grid = panels(len(terms), 3, (4.2, 3.4), _title(fit, terms))
+    for axes, j in zip(grid, terms, strict=True):
+        values = fit.coef[fits, j]
+        values = values[np.isfinite(values)]
+        axes.set(xlabel=literal(f"Coefficient of {fit.terms[j]}"), ylabel="Fits")
+        if not len(values):
+            axes.set_title("No fit estimates this term", fontsize=9)
+            continue
+        # A few wild fits must not squeeze all others into one bar.
+        low, median, high = np.percentile(values, [5, 50, 95])
+        reach = max(high - low, 1e-6 * abs(median)) or 1.0
+        shown = values[(values >= low - reach) & (values <= high + reach)]
+        span = min(shown.min(), median - reach / 4), max(shown.max(), median + reach / 4)
+        axes.hist(shown, bins=int(np.clip(np.sqrt(len(shown)), 10, 80)), range=span, color=BLUE)
+        axes.axvline(median, color=RED, linewidth=1.2)
+        outside = f"; {len(values) - len(shown):,} out of view" * (len(shown) < len(values))
+        axes.set_title(f"{len(values):,} fits, median {median:.3g}{outside}", fontsize=9)
+    return figure
