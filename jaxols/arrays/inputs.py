@@ -12,10 +12,22 @@ from jaxols.layouts import integers
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.dense_host import HostDense, Operand
-from jaxols.runtime.context import Array, computing, is_traced, on_device, platform, x64_enabled
+from jaxols.runtime.context import (
+    Array,
+    computing,
+    is_partitioned,
+    is_traced,
+    on_device,
+    platform,
+    x64_enabled,
+)
 from jaxols.solver.state import Spec
 
 _EPS = 2.0**-52
+
+
+def jax_arrays(*arguments: Any) -> list[jax.Array]:
+    return [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)]
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -144,7 +156,11 @@ def _is_narrow_float(dtype: np.dtype) -> bool:
 
 def spec_for(X: Array, y: Array, intercept: bool, where: str, traced: bool) -> Spec:
     """float32 is asked for by a narrow float, unless the other array is float64."""
-    dtypes = (X.dtype, y.dtype)
+    if not isinstance(intercept, bool | np.bool_):
+        raise TypeError(f"intercept must be True or False (a static argument under jit), not {intercept!r}")
+    if X.shape[-1] + intercept == 0:
+        raise ValueError("there is nothing to fit: X has no columns and intercept is False")
+    intercept, dtypes = bool(intercept), (X.dtype, y.dtype)
     single = any(map(_is_narrow_float, dtypes)) and np.float64 not in dtypes
     if traced and not x64_enabled() and not single:
         raise TypeError(
@@ -161,7 +177,7 @@ def platform_of(*arrays: Array) -> str:
     return next(iter(placed[0].devices())).platform if placed else platform()
 
 
-def _ticks(array: Array) -> tuple[Array, Array | None, float]:
+def as_ticks(array: Array) -> tuple[Array, Array | None, float]:
     """Times as integers, where they are missing, and the ticks in a day."""
     if array.dtype.kind not in "mM":
         return array, None, 1.0
@@ -179,7 +195,7 @@ def _needs_origin(array: Array) -> bool:
 def _from_origin(array: Array, axis: int, shift: bool, origin: Array | None) -> tuple[Array, Array, float]:
     """`array` as floats, less an origin for each fit and column. That is its median if none is given."""
     xp: Any = jnp if on_device(array) else np
-    values, missing, ticks = _ticks(array)
+    values, missing, ticks = as_ticks(array)
     if origin is None:
         shape = list(values.shape)
         shape[axis] = 1
@@ -222,7 +238,7 @@ def in_units(array: Array, origin: Array, ticks: Array) -> Array:
         return _from_origin(
             array if is_traced(ticks) or (ticks == 1).all() else array * ticks, -2, True, origin
         )[0]
-    ratio = ticks / _ticks(array)[2]
+    ratio = ticks / as_ticks(array)[2]
     if (ratio == 1).all():
         return _from_origin(array, -2, True, origin)[0]
     return _from_origin(array, -2, False, None)[0] * ratio - origin
@@ -235,7 +251,8 @@ class Flat(NamedTuple):
     @property
     def shares_design(self) -> bool:
         X, y, weights = self.batch
-        return len(X) == 1 and len(y) > 1 and (weights is None or len(weights) == 1)
+        together = not getattr(self.layout, "row_axes", ()) and not is_partitioned(self.batch)
+        return together and len(X) == 1 and len(y) > 1 and (weights is None or len(weights) == 1)
 
 
 def flat(array: Array, core: int, shape: tuple[int, ...]) -> Array:

@@ -1,6 +1,7 @@
 """Least squares on arrays."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxols.arrays import inputs
+from jaxols.arrays import inputs, sharded
 from jaxols.arrays.result import Fit
 from jaxols.inference import covariance
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import HAC, Cluster, Covariance
 from jaxols.inference.fitting import Fitted, finish, fit_layout
 from jaxols.layouts import dense, responses
+from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
-from jaxols.runtime.context import Array, bind, compiled, computing, is_traced, on_device
+from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced, on_device
 from jaxols.runtime.outputs import Delivery
 from jaxols.solver import derivative, driver, householder
 from jaxols.solver.state import FirstPass, Solution, Spec
@@ -53,16 +55,9 @@ def ols(
     cov = covariance.checked(cov)
     if method not in _METHODS:
         raise ValueError(f"method must be 'auto' or 'householder', not {method!r}")
-    if not isinstance(intercept, bool | np.bool_):
-        raise TypeError(f"intercept must be True or False (a static argument under jit), not {intercept!r}")
-    given = (X, y, weights, getattr(cov, "by", None), getattr(cov, "time", None))
-    given = tuple(
-        a for a in jax.tree.leaves(given, lambda a: isinstance(a, list)) if isinstance(a, jax.Array)
-    )
+    given = inputs.jax_arrays(X, y, weights, getattr(cov, "by", None), getattr(cov, "time", None))
     X, y, weights, shape = inputs.checked(X, y, weights)
-    if X.shape[-1] + intercept == 0:
-        raise ValueError("there is nothing to fit: X has no columns and intercept is False")
-    spec = inputs.spec_for(X, y, bool(intercept), inputs.platform_of(X, y), is_traced(given))
+    spec = inputs.spec_for(X, y, intercept, inputs.platform_of(X, y), is_traced(given))
     deliver = Delivery.for_inputs(given, spec.single)
     with computing(given):
         X, y, weights, cov, shape = _with_covariance_rows(X, y, weights, cov, shape)
@@ -83,11 +78,38 @@ def _fit(
 ) -> Fitted:
     labels = getattr(cov, "by", ())
     textbook, traced = method == "householder", is_traced((X, y, weights, labels))
-    flat = inputs.flatten(spec, X, y, weights, shape, textbook or on_device((X, y, weights, labels)))
-    if not (textbook or traced):
-        return fit_flat(flat, cov, units)
-    solution = compiled(bind(_differentiable, _householder if textbook else _in_one_program))(flat.layout)
-    return finish(flat.layout, solution, weights is not None, cov, units)
+    device = textbook or on_device((X, y, weights, labels))
+    spread = sharded.spread_of(X, y, weights, len(shape)) if device else None
+    flat = inputs.flatten(spec, X, y, weights, shape, device)
+    if spread is not None:
+        if spread.rows and (textbook or not isinstance(cov, str)):
+            what = "method='householder'" if textbook else type(cov).__name__
+            raise ValueError(f"{what} needs a fit's rows on one device: shard the arrays over fits, not rows")
+        spread = sharded.with_automatic_axes(spread)
+        batch, labels = jax.tree.map(partial(sharded.placed, spread), (flat.batch, labels))
+        local = bind(_fit_share, spec, spread.rows, None if labels else getattr(cov, "lags", cov), textbook)
+        return compiled(bind(sharded.on_each_device, local, spread))(batch, labels, units)
+    if isinstance(flat.layout, DeviceDense) and (textbook or traced):
+        return _fit_in_one_program(flat.layout, cov, textbook, units)
+    return fit_flat(flat, cov, units)
+
+
+def _fit_in_one_program(layout: DeviceDense, cov: Covariance, textbook: bool, units: Units | None) -> Fitted:
+    solution = compiled(bind(_differentiable, _householder if textbook else _in_one_program))(layout)
+    return finish(layout, solution, layout.batch.weights is not None, cov, units)
+
+
+def _fit_share(
+    spec: Spec,
+    row_axes: tuple[Any, ...],
+    name_or_lags: Any,
+    textbook: bool,
+    batch: Batch,
+    labels: Tree,
+    units: Units | None,
+) -> Fitted:
+    cov = Cluster(*labels) if labels else name_or_lags if isinstance(name_or_lags, str) else HAC(name_or_lags)
+    return _fit_in_one_program(DeviceDense(batch, spec, row_axes), cov, textbook, units)
 
 
 def fit_flat(flat: inputs.Flat, cov: Covariance, units: Units | None) -> Fitted:
@@ -113,7 +135,9 @@ def _householder(layout: DeviceDense) -> Solution:
 
 def _differentiable(solver: Callable[[DeviceDense], Solution], layout: DeviceDense) -> Solution:
     spec = layout.spec
-    return derivative.differentiable(spec, solver, lambda layout: dense.rows_of(spec, layout.batch))(layout)
+    return derivative.differentiable(
+        spec, solver, lambda layout: dense.rows_of(spec, layout.batch), layout.over_devices
+    )(layout)
 
 
 def _with_covariance_rows(

@@ -35,10 +35,6 @@ class _Rows(NamedTuple):
 class Fit(Statistics):
     """A batch of regressions: an immutable pytree whose leaves all begin with the batch's axes."""
 
-    def __init__(self, spec: Spec, fitted: Fitted, shape: tuple[int, ...], deliver: Delivery) -> None:
-        traced = isinstance(fitted.estimates.sigma, jax.core.Tracer)
-        self.__dict__.update(_spec=spec, _fitted=fitted, _shape=shape, _deliver=deliver, _traced=traced)
-
     # A fit is held with its fits last, or as the leaves that a transform gave it. Each yields the other.
 
     def tree_flatten(self) -> tuple[tuple[Fitted], Spec]:

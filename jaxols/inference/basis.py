@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxols.runtime import safe
-from jaxols.runtime.context import Array
+from jaxols.runtime.context import Array, OptionalArray
 from jaxols.solver import small
 from jaxols.solver.state import ALIASED, Design, Solution, Spec
 
@@ -25,8 +25,8 @@ class Meat(NamedTuple):
     """A robust covariance of the coefficients on the orthonormal design."""
 
     matrix: Array  # (p, p, fits)
-    blind: Array | None = None  # (p, p, fits): projects on the directions whose variance is unknown
-    df: Array | None = None  # for tests, if not the residual degrees of freedom
+    blind: OptionalArray = None  # (p, p, fits): projects on the directions whose variance is unknown
+    df: OptionalArray = None  # for tests, if not the residual degrees of freedom
 
 
 class Model(NamedTuple):

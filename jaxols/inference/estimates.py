@@ -10,7 +10,7 @@ from jaxols.inference import basis
 from jaxols.inference.basis import Model, Units
 from jaxols.inference.status import Status
 from jaxols.runtime import safe
-from jaxols.runtime.context import Array
+from jaxols.runtime.context import Array, OptionalArray
 from jaxols.solver import small, updates
 from jaxols.solver.state import FirstPass, Spec
 
@@ -25,8 +25,8 @@ class Estimates(NamedTuple):
     nobs: Array
     rank: Array
     status: Array
-    log_weight: Array | None
-    df_test: Array | None  # None when it is the residual degrees of freedom
+    log_weight: OptionalArray
+    df_test: OptionalArray  # None when it is the residual degrees of freedom
 
 
 def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:

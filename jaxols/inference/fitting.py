@@ -21,7 +21,8 @@ class Fitted(NamedTuple):
     units: Units | None = None
 
     def model(self, spec: Spec) -> Model:
-        assert self.state is not None
+        if self.state is None:
+            raise AttributeError("rolling fits keep no covariance matrices; fit the window's rows to get one")
         solution = driver.solve(spec, self.state) if isinstance(self.state, FirstPass) else self.state
         return Model(solution, self.meat, self.units)
 

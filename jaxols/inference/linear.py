@@ -23,8 +23,6 @@ class Test(NamedTuple):
     df_den: Array
     p_value: Array
 
-    __test__ = False  # not for pytest to collect
-
 
 class _Functions(NamedTuple):
     """Linear functions in the solver's frame, each divided by a `size` that keeps its squares in range."""
@@ -92,7 +90,7 @@ def _wald(spec: Spec, model: Model, a: Array, gaps: Array, wanted: Array, estima
 
     # The same hypothesis with orthogonal loadings, so that only the covariance's own conditioning matters.
     a = jnp.broadcast_to(a, (*a.shape[:2], gaps.shape[-1]))
-    a, gaps = lax.fori_loop(0, 2, lambda _, state: decorrelate(*state, None)[:2], (a, gaps))
+    a, gaps = lax.fori_loop(0, 2, lambda _, state: decorrelate(state[0], state[1], None)[:2], (a, gaps))
     a, gaps, variances, growth = decorrelate(a, gaps, None if model.meat is None else model.meat.matrix)
     f = small.total(gaps**2 * safe.inverse(variances, variances > 0)) * safe.inverse(count, count > 0)
     if model.meat is None:
@@ -128,11 +126,6 @@ def covariance(spec: Spec, model: Model, std_error: Array) -> Array:
     to_user, defined = model.term_scale / model.response_scale, ~jnp.isnan(std_error)
     matrix = small.matmul(left, small.transpose(a)) * to_user[:, None] * to_user[None]
     return safe.or_nan(defined[:, None] & defined[None], (matrix + small.transpose(matrix)) / 2)
-
-
-def dependencies(spec: Spec, model: Model) -> Array:
-    """(p, p, fits): whether term i is part of the dependency that aliases term j."""
-    return basis.entangled(model, basis.unshifted_upper(spec, model))
 
 
 def compare(larger: estimates.Estimates, smaller: estimates.Estimates) -> Test:

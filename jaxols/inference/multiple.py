@@ -40,7 +40,7 @@ def _adjust(xp: Any, p: Array, method: str) -> Array:
         return p * tests
     order = xp.argsort(p, axis=-1)  # NaN goes last
     ranked, rank = xp.take_along_axis(p, order, -1), xp.arange(1, p.shape[-1] + 1)
-    running_max = np.maximum.accumulate if xp is np else lax.cummax
+    running_max: Any = np.maximum.accumulate if xp is np else lax.cummax
     if method == "holm":
         adjusted = running_max(ranked * (tests - rank + 1), p.ndim - 1)
     else:

@@ -129,6 +129,10 @@ class Statistics:
     _deliver: Delivery
     _traced = False
 
+    def __init__(self, spec: Spec, fitted: Fitted, shape: tuple[int, ...], deliver: Delivery) -> None:
+        traced = isinstance(fitted.estimates.sigma, jax.core.Tracer)
+        self.__dict__.update(_spec=spec, _fitted=fitted, _shape=shape, _deliver=deliver, _traced=traced)
+
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a fit is immutable, so {name!r} cannot be set")
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxols.runtime.context import Array, Tree, is_traced, on_device
+from jaxols.runtime.context import Array, OptionalArray, Tree, is_partitioned, is_traced, on_device
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Matrix, block_of
 from jaxols.solver.driver import Terms
@@ -20,7 +20,7 @@ class Batch(NamedTuple):
 
     X: Array  # (fits, rows, regressors), without an intercept
     y: Array  # (fits, rows)
-    weights: Array | None
+    weights: OptionalArray
 
 
 def rows_of(spec: Spec, batch: Batch, present: Array | None = None, check: bool = True) -> Rows:
@@ -39,6 +39,9 @@ def first_valid(spec: Spec, rows: Rows) -> tuple[Array, Array]:
     else:
         index = jnp.where(rows.valid, jnp.arange(length, dtype=jnp.int32), length).min(1)
         first, found = _at_rows(rows.values, jnp.minimum(index, length - 1)[:, None]), index < length
+        if is_partitioned(rows):  # a sum, because picking a row would gather them all
+            only = passes.masked(rows.values, jnp.arange(length) == index[:, None])
+            first = only.apply(lambda z: z.sum(1, keepdims=True))
     values = first.stacked()[0]
     return small.with_first(0 * found, jnp.where(found & spec.intercept, values, 0)), found
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from jax import lax
 
 from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
-from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced
+from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_partitioned, is_traced
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, cross, sum_rows
 from jaxols.solver.driver import Step, Terms
@@ -101,7 +102,7 @@ class DeviceDense:
         starts = jnp.arange(0, length, piece, dtype=jnp.int32)
         return lax.scan(lambda sofar, start: (combine(sofar, at(start)), None), zeros, starts)[0]
 
-    def _over_devices(self, sums: Tree) -> Tree:
+    def over_devices(self, sums: Tree) -> Tree:
         return lax.psum(sums, self.row_axes) if self.row_axes else sums
 
 
@@ -111,7 +112,7 @@ def _apply(terms: Terms, layout: DeviceDense, state: Tree) -> Tree:
 
 def _total(terms: Terms, layout: DeviceDense, state: Tree) -> Tree:
     sums = layout._fold(lambda rows: terms(rows, state), lambda a, b: jax.tree.map(jnp.add, a, b))
-    return layout._over_devices(sums)
+    return layout.over_devices(sums)
 
 
 def _anchor(layout: DeviceDense) -> Array:
@@ -136,7 +137,7 @@ def _first_pass(layout: DeviceDense) -> FirstPass:
         sums = passes.plain(spec, False, dense.rows_of(spec, layout.batch, check=False), Frame())
     else:
         sums = _wide_sums(spec, layout.batch, layout.fits)
-    return FirstPass(Frame(), layout._over_devices(sums))
+    return FirstPass(Frame(), layout.over_devices(sums))
 
 
 def _wide_sums(spec: Spec, batch: Batch, fits: int) -> Sums:
@@ -185,8 +186,15 @@ def _revisit(step: Step, todo: Todo, rounds: int, layout: DeviceDense, solution:
 
         return lax.fori_loop(jnp.int32(0), -(-place[-1] // at_once), visit, solution), done + 1
 
+    def sweep_all(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
+        """Choosing fits would move their rows between devices, so all take the step."""
+        wanted = state[0].todo == int(todo)
+        return jax.tree.map(partial(jnp.where, wanted), step(layout, state[0]), state[0]), state[1] + 1
+
     def more(state: tuple[Solution, Array]) -> Array:
         return (state[0].todo == int(todo)).any() & (state[1] < rounds)
 
     solution = jax.tree.map(lambda a: jnp.broadcast_to(a, (*a.shape[:-1], fits)), solution)
-    return lax.while_loop(more, sweep, (solution, jnp.int32(0)))[0]
+    return lax.while_loop(
+        more, sweep_all if is_partitioned(layout.batch) else sweep, (solution, jnp.int32(0))
+    )[0]

@@ -37,7 +37,7 @@ class Source(Protocol):
 class ArraySource(NamedTuple):
     """Contiguous float64 columns."""
 
-    columns: Sequence[np.ndarray]
+    columns: Sequence[np.ndarray] | np.ndarray
     weighted: bool = False
 
     def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
@@ -49,7 +49,7 @@ class Labels(NamedTuple):
     """A code for each row, from 0 to below `count`."""
 
     codes: np.ndarray
-    count: int
+    count: int  # type: ignore[assignment]
 
 
 class _Chunk(NamedTuple):

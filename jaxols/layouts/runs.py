@@ -1,6 +1,6 @@
 """Ragged groups as runs of an ordering of the rows, and runs as tiles of one length."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def boundaries(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return edges[:-1], np.diff(edges)
 
 
-def _is_sorted(codes: np.ndarray) -> bool:
+def is_sorted(codes: np.ndarray) -> bool:
     head = codes[:1024]
     return bool((head[1:] >= head[:-1]).all() and (codes[1:] >= codes[:-1]).all())
 
@@ -55,7 +55,7 @@ def stable_sort(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(codes, kind="stable")
         return order, codes[order]
     # Sorting values is many times faster than sorting indices, so each code carries its row.
-    packed = codes.astype(np.uint32 if bits <= 32 else np.uint64)
+    packed: Any = codes.astype(np.uint32 if bits <= 32 else np.uint64)
     packed <<= row_bits
     packed |= np.arange(len(codes), dtype=packed.dtype)
     packed.sort()
@@ -65,13 +65,30 @@ def stable_sort(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return order, packed
 
 
+def ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Increasing values that include all of `values`, and the place of each among them."""
+    if len(values) and values.dtype.kind in "iu" and int(values.max()) - int(values.min()) <= len(values):
+        low = int(values.min())
+        return np.arange(low, int(values.max()) + 1), values.astype(np.int64) - low
+    if is_sorted(values):
+        start, size = boundaries(values)
+        return values[start], np.repeat(np.arange(len(start)), size)
+    head = np.unique(values[: 2**16])  # a panel repeats its dates, and sorting those alone is far quicker
+    distinct = np.unique(values) if len(head) < 2**15 else None
+    return (
+        np.unique(values, return_inverse=True)
+        if distinct is None
+        else (distinct, np.searchsorted(distinct, values))
+    )
+
+
 def runs_of(codes: np.ndarray, count: int, offset: int = 0) -> Runs:
     """A run for each code that occurs, with its rows in their given order. Rows with code −1 are left out."""
     order = None
     if len(codes) and codes.min() < 0:
         order = np.flatnonzero(codes >= 0).astype(index_type(len(codes)))
         codes = codes[order]
-    if not _is_sorted(codes):
+    if not is_sorted(codes):
         ranking, codes = stable_sort(codes, count)
         order = ranking if order is None else order[ranking]
     start, size = boundaries(codes)

@@ -12,6 +12,9 @@ import jax.experimental
 Array: TypeAlias = Any
 """A NumPy array on the host, a JAX array on a device, or a tracer."""
 
+OptionalArray: TypeAlias = Any
+"""An Array or None. Which of them is part of a program's structure, fixed when it is traced."""
+
 Tree: TypeAlias = Any
 """A pytree of arrays. Per-fit trees hold the fits on the last axis; a length of 1 there is shared by all."""
 
@@ -28,6 +31,13 @@ def is_traced(tree: Tree) -> bool:
 
 def on_device(tree: Tree) -> bool:
     return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+
+
+def is_partitioned(tree: Tree) -> bool:
+    """Whether XLA may spread these traced arrays over devices, in a way that the trace cannot see."""
+    traced = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.core.Tracer))
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in traced)
+    return any(mesh.size > 1 and not mesh.manual_axes for mesh in meshes)
 
 
 def eagerly() -> AbstractContextManager[Any]:

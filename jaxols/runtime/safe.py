@@ -20,5 +20,5 @@ def divide(a: Array, b: Array) -> Array:
     return jnp.where(regular, jnp.where(regular, a, 0) / jnp.where(regular, b, 1), lax.stop_gradient(a / b))
 
 
-def or_nan(defined: Array, x: Array) -> Array:
+def or_nan(defined: Array, x: Array | float) -> Array:
     return jnp.where(defined, x, jnp.nan)

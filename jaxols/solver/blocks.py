@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.runtime.context import platform
+from jaxols.runtime.context import is_partitioned, platform
 from jaxols.solver import small
 
 _RUN = 512  # a CPU adds in sequence, so longer sums go in stages to bound their rounding
@@ -22,7 +22,7 @@ def sum_rows(terms: list[Array]) -> list[Array]:
     """The sums over the last axis, in one reduction: XLA then reads the rows once and stores no product."""
     terms = list(jnp.broadcast_arrays(*terms))
     *lead, rows = terms[0].shape
-    if rows > 2 * _RUN and platform() != "gpu":
+    if rows > 2 * _RUN and platform() != "gpu" and not is_partitioned(terms):
         whole = rows - rows % _RUN
         sums = sum_rows(sum_rows([t[..., :whole].reshape(*lead, whole // _RUN, _RUN) for t in terms]))
         if whole == rows:

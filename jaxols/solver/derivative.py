@@ -9,19 +9,24 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxols.runtime import safe
-from jaxols.runtime.context import Tree
+from jaxols.runtime.context import Array, Tree
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Matrix, cross
 from jaxols.solver.state import Rows, Solution, Spec
 
 
 def differentiable(
-    spec: Spec, solver: Callable[[Tree], Solution], rows_of: Callable[[Tree], Rows]
+    spec: Spec,
+    solver: Callable[[Tree], Solution],
+    rows_of: Callable[[Tree], Rows],
+    over_devices: Callable[[Tree], Tree],
 ) -> Callable[[Tree], Solution]:
-    """`solver` with a derivative rule. `rows_of` gives the data's rows, a tile for each fit."""
+    """`solver` with a derivative rule. `rows_of` gives the data's rows, a tile for each fit.
+
+    `over_devices` completes a sum over rows that are spread over devices.
+    """
     solve = jax.custom_jvp(solver)
 
     @solve.defjvp
@@ -39,13 +44,14 @@ def differentiable(
             return Z.matrix, passes.weights_in(settled.frame, rows), log_weight
 
         (Z, w, _), (dZ, dw, d_log_weight) = jax.jvp(in_frame, primals, tangents)
-        return solution, _tangent(spec, settled, Z, w, dZ, dw, d_log_weight)
+        return solution, _tangent(spec, over_devices, settled, Z, w, dZ, dw, d_log_weight)
 
     return solve
 
 
 def _tangent(
     spec: Spec,
+    over_devices: Callable[[Tree], Tree],
     solution: Solution,
     Z: Array,
     w: Array | None,
@@ -60,6 +66,7 @@ def _tangent(
     E = half + small.transpose(half)
     if dw is not None:
         E += cross(dw[..., None] * Q, Q)
+    E = over_devices(E)
 
     above = np.triu(np.ones(E.shape[:2], bool), 1)[:-1, :, None]
     multiples = jnp.where(above, E[:-1], 0) * safe.inverse(design.norms, design.kept)[:, None]
@@ -69,9 +76,10 @@ def _tangent(
     y, weights = Z[..., -1], Z[..., 0] if spec.intercept else 1
     weights = weights if w is None else w
     if spec.intercept:
-        total = jnp.sum(weights * Z[..., 0], 1, keepdims=True)
-        y = y - Z[..., 0] * jnp.sum(weights * y, 1, keepdims=True) * safe.inverse(total, total > 0)
+        total, moment = over_devices((jnp.sum(weights * Z[..., 0], 1), jnp.sum(weights * y, 1)))
+        y = y - Z[..., 0] * (moment * safe.inverse(total, total > 0))[:, None]
     d_tss = jnp.sum(2 * weights * y * dZ[..., -1] + (0 if dw is None else dw * y * y), 1)
+    d_tss, d_log_weight = over_devices((d_tss, d_log_weight))
 
     def zero(a: Array) -> Array:
         return jnp.zeros_like(a) if a.dtype.kind == "f" else np.zeros(a.shape, jax.dtypes.float0)

@@ -23,7 +23,8 @@ def _without(X: Array, aliased: Array) -> Array:
 
 
 def _unit_inverse(R: Array) -> Array:
-    return solve_triangular(R / jnp.diag(R)[:, None], jnp.eye(len(R), dtype=R.dtype), unit_diagonal=True)
+    pivots = jnp.where(jnp.abs(jnp.diag(R)) > jnp.finfo(R.dtype).tiny ** 0.25, jnp.diag(R), jnp.inf)
+    return solve_triangular(R / pivots[:, None], jnp.eye(len(R), dtype=R.dtype), unit_diagonal=True)
 
 
 def _find_aliased(X: Array, least: Array, noise: Array) -> Array:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxols.solver import small
 from jaxols.solver.blocks import Block
 from jaxols.solver.compensated import summable_product, two_product, two_sum
 from jaxols.solver.state import Frame, Rows, Solution, Spec, Sums, beside
@@ -82,7 +81,6 @@ class Misfit(NamedTuple):
 def misfit(rows: Rows, solution: Solution) -> Misfit:
     """A pass in twice the working precision, from the unrounded differences Z − shift."""
     design, response, frame = solution.design, solution.response, solution.frame
-    assert frame.shift is not None
     block, weights = rows.values, weights_in(frame, rows)
     scaled = block.apply(jnp.multiply, block.per_column(frame.scale))
     exact = scaled.apply(two_sum, block.per_column(-frame.shift * frame.scale))

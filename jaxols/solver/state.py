@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.runtime.context import Array
+from jaxols.runtime.context import Array, OptionalArray
 from jaxols.solver.blocks import Block
 
 ALIASED = 1e-10
@@ -26,6 +26,7 @@ class Spec(NamedTuple):
     rounding: tuple[float, ...]  # the relative rounding of each column of Z, as it was given
     platform: str
     single: bool = False  # float32 accuracy is enough
+    trusted: float = 1e3  # see Limits
 
     @property
     def terms(self) -> int:
@@ -50,7 +51,7 @@ class Limits(NamedTuple):
     def of(cls, spec: Spec, dtype: np.dtype) -> "Limits":
         if dtype == np.float32:
             return cls(eps=2.0**-23, huge=2.0**42, trusted=30, usable=2.0**14)
-        trusted = 1e7 if spec.single else 1e3
+        trusted = 1e7 if spec.single else spec.trusted
         if spec.platform == "tpu":  # float64 is a pair of float32s there
             return cls(eps=2.0**-46, huge=2.0**42, trusted=trusted, usable=1e10)
         return cls(eps=2.0**-52, huge=2.0**340, trusted=trusted, usable=1e12)
@@ -60,26 +61,26 @@ class Rows(NamedTuple):
     """Tiles of Z as given."""
 
     values: Block
-    weights: Array | None = None
-    valid: Array | None = None  # rows that are False may hold anything
+    weights: OptionalArray = None
+    valid: OptionalArray = None  # rows that are False may hold anything
 
 
 class Frame(NamedTuple):
     """The shift and scales of Z. None is no shift, or a scale of 1."""
 
-    shift: Array | None = None  # (k, fits)
-    scale: Array | None = None  # (k, fits)
-    weight_scale: Array | None = None
+    shift: OptionalArray = None  # (k, fits)
+    scale: OptionalArray = None  # (k, fits)
+    weight_scale: OptionalArray = None
 
 
 class Sums(NamedTuple):
     """What a pass with U = I adds up."""
 
     gram: Array
-    nobs: Array | None  # None when it is the Gram matrix's first entry
-    log_weight: Array | None
-    magnitude: Array | None  # (k, fits): Σ|z|, which tells zeros from squares that underflowed
-    weight: Array | None
+    nobs: OptionalArray  # None when it is the Gram matrix's first entry
+    log_weight: OptionalArray
+    magnitude: OptionalArray  # (k, fits): Σ|z|, which tells zeros from squares that underflowed
+    weight: OptionalArray
 
 
 class FirstPass(NamedTuple):

@@ -146,6 +146,20 @@ def repeat(spec: Spec, solution: Solution, gram: Array) -> Solution:
     )
 
 
+def restart(spec: Spec, first: FirstPass, todo: Array, upper: Array, gram: Array) -> Solution:
+    """The solution from a pass with a borrowed U, (k, k, fits). `todo` is the verdict on the `first` pass.
+
+    A fit that this pass settles needs no refinement: it is as accurate as Householder's method.
+    """
+    design, response = measure(spec, first)
+    borrowed = Solution(design._replace(upper=upper[:-1, :-1]), response._replace(coef=-upper[:-1, -1]), todo)
+    design, response, verdict = repeat(spec, borrowed, gram)
+    response = with_coefficients(design, response, response.coef, response.rss)
+    rough = _rough(Limits.of(spec, gram.dtype), design, response, small.unpack(gram)[-1, -1])
+    failed = (todo == Todo.RECENTRE) | (verdict == Todo.REPEAT) | rough
+    return Solution(design, response, _todo((failed, Todo.RECENTRE)))
+
+
 def _regress(design: Design, effects: Array, squares: Array) -> tuple[Array, Array]:
     """The coefficients and the RSS of a column r, from (XU)ᵀWr and rᵀWr."""
     multiples = effects * safe.inverse(design.norms, design.kept)

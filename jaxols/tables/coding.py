@@ -11,6 +11,7 @@ import pyarrow as pa
 from jaxols.runtime.memory import physical_memory
 from jaxols.tables.expressions import Categorical, Factor, Numeric
 from jaxols.tables.formula import Formula
+from jaxols.tables.reading import Values
 from jaxols.tables.text import quoted
 
 MAX_TERMS = 5000
@@ -39,15 +40,42 @@ class Coding(NamedTuple):
             p for p, w in zip(self.products, widths, strict=True) for _ in range(w)
         ]
 
+    def margins(self) -> np.ndarray | None:
+        """For `hide_shifted_terms`; None if there are no factors."""
+        if not self.levels:
+            return None
+        owners = self.owners()
+        products = list({id(product): product for product in owners}.values())
+        number = {id(product): i for i, product in enumerate(products)}
+        index = [number[id(product)] for product in owners]
+        return np.array([[_is_margin(a, b) for b in products] for a in products])[np.ix_(index, index)][
+            ..., None
+        ]
 
-def used_levels(values: Categorical, valid: np.ndarray | None) -> pa.Array:
-    """The levels that the formula lists, or else those of the usable rows."""
-    if values.given is not None:
-        return pa.array(values.given)
-    codes, labels, _ = values.levels
-    used = np.zeros(len(labels) + 1, bool)
-    used[codes if valid is None else codes[valid]] = True
-    return labels.filter(pa.array(used[:-1]))
+
+def _is_margin(a: list[Part], b: list[Part]) -> bool:
+    """Whether `b` has dummies, and `a` is the same product less some factors, or else stands in for that."""
+
+    def factors(product: list[Part], categorical: bool) -> set[Factor]:
+        return {part.factor for part in product if (part.table is not None) == categorical}
+
+    has_every_level = all(part.table is None or len(part.table) == part.table.shape[1] for part in a)
+    within = factors(a, True) <= factors(b, True) or has_every_level
+    return bool(factors(b, True)) and factors(a, False) == factors(b, False) and within
+
+
+def levels_of(values: Values) -> dict[Factor, pa.Array]:
+    """For each categorical, the levels that the formula lists, or else those of the usable rows."""
+    found = {}
+    for factor, kind in values.factors.items():
+        if isinstance(kind, Categorical) and kind.given is not None:
+            found[factor] = pa.array(kind.given)
+        elif isinstance(kind, Categorical):
+            codes, labels, _ = kind.levels
+            used = np.zeros(len(labels), bool)
+            used[codes if values.absent is None else codes[~values.absent]] = True
+            found[factor] = labels.filter(pa.array(used))
+    return found
 
 
 def _structure(formula: Formula, spans: Mapping[Factor, bool]) -> list[list[tuple[Factor, bool]]]:

@@ -193,7 +193,14 @@ def recoded(name: str, levels: Levels, known: pa.Array, unknown: int = -1) -> np
     if labels.equals(known):
         return levels.codes
     found = positions_in(known, labels)
-    return np.append(np.where(found < 0, unknown, found), -1).astype(np.int32)[levels.codes]
+    return np.r_[np.where(found < 0, unknown, found), -1].astype(np.int32)[levels.codes]
+
+
+def union(name: str, a: pa.Array, b: pa.Array) -> pa.Array:
+    """The labels of both, sorted."""
+    if len(a) and len(b) and a.type != b.type:
+        a, b = _comparable(name, a, b)
+    return pa.concat_arrays([labels for labels in (a, b) if len(labels)] or [a]).unique().sort()
 
 
 def _comparable(name: str, labels: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -201,7 +208,7 @@ def _comparable(name: str, labels: pa.Array, known: pa.Array) -> tuple[pa.Array,
     if all(map(_is_string, kinds)):
         common = pa.large_string()
     elif all(map(pa.types.is_integer, kinds)):
-        common = pa.decimal128(20)
+        common = pa.decimal128(20) if pa.uint64() in kinds else pa.int64()
     elif all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
         common = pa.float64()
     elif all(pa.types.is_date(kind) or pa.types.is_timestamp(kind) for kind in kinds):

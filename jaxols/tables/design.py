@@ -4,6 +4,7 @@ With m responses, the table is read as if it were stacked m times: row r·N + i 
 and the fit of group g and response r is number g·m + r.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from jaxols.solver.state import Spec
 from jaxols.tables import columns
 from jaxols.tables.coding import Coding, Part
 from jaxols.tables.columns import Numbers
-from jaxols.tables.expressions import Categorical, Numeric, any_absent
+from jaxols.tables.expressions import Categorical, Factor, Numeric, any_absent
+from jaxols.tables.formula import Formula
 from jaxols.tables.reading import Values
 from jaxols.tables.text import quoted
 
@@ -29,34 +31,34 @@ class Origin(NamedTuple):
     ticks: float | None
 
 
-Origins = dict[int, Origin]
-"""By position among the terms, which the responses follow."""
+Origins = dict[Factor, Origin]
 
 
-def _plain_columns(coding: Coding, values: Values) -> dict[int, Numbers]:
+def _plain_columns(formula: Formula, values: Values) -> dict[Factor, Numbers]:
     """The terms that are a numeric column by itself, and the responses."""
-    found = {}
-    for position, product in enumerate(coding.owners()):
-        factor = values.factors[product[0].factor] if len(product) == 1 else None
-        if isinstance(factor, Numeric) and factor.fields is None:
-            found[position] = factor.parts[0]
-    if isinstance(values.responses, list):
-        found.update(enumerate(values.responses, len(coding.terms)))
-    return found
+    alone = {term[0]: values.factors[term[0]] for term in formula.terms if len(term) == 1}
+    found = {
+        f: kind.parts[0] for f, kind in alone.items() if isinstance(kind, Numeric) and kind.fields is None
+    }
+    return found | (
+        dict(zip(formula.responses, values.responses, strict=False))
+        if isinstance(values.responses, list)
+        else {}
+    )
 
 
-def origins_of(coding: Coding, values: Values, groups: Labels) -> Origins:
+def origins_of(formula: Formula, values: Values, groups: Labels) -> Origins:
     """An origin near a usable value of each group, or NaN, for the columns that need one."""
     origins = {}
-    for position, numbers in _plain_columns(coding, values).items():
+    for factor, numbers in _plain_columns(formula, values).items():
         if numbers.ticks is not None or integers.is_large(numbers.values):
             absent = any_absent([values.absent, numbers.missing])
             rows = slice(None) if absent is None else ~absent
             origin = np.full(groups.count, np.nan)
             origin[groups.codes[rows]] = (
-                integers.origin_near(numbers.values[rows]) if coding.formula.intercept else 0
+                integers.origin_near(numbers.values[rows]) if formula.intercept else 0
             )
-            origins[position] = Origin(origin, numbers.ticks)
+            origins[factor] = Origin(origin, numbers.ticks)
     return origins
 
 
@@ -65,13 +67,15 @@ def units_of(coding: Coding, origins: Origins, groups: int) -> Units | None:
         return None
     terms, responses = len(coding.terms), len(coding.formula.responses)
     origin, ticks = np.zeros((terms + 1, groups, responses)), np.ones((terms + 1, 1, responses))
-    for position, found in origins.items():
-        at = (
-            (position, slice(None), slice(None))
-            if position < terms
-            else (-1, slice(None), [position - terms])
-        )
-        origin[at], ticks[at] = np.nan_to_num(found.values)[:, None], found.ticks or 1
+    places = [
+        (p[0].factor, (i, slice(None), slice(None))) for i, p in enumerate(coding.owners()) if len(p) == 1
+    ]
+    places += [
+        (factor, (-1, slice(None), slice(r, r + 1))) for r, factor in enumerate(coding.formula.responses)
+    ]
+    for factor, at in places:
+        if factor in origins:
+            origin[at], ticks[at] = np.nan_to_num(origins[factor].values)[:, None], origins[factor].ticks or 1
     return Units(origin.reshape(terms + 1, -1), np.tile(ticks[:, 0], groups if responses > 1 else 1))
 
 
@@ -125,8 +129,8 @@ class Design:
 
     def __init__(self, coding: Coding, values: Values, origins: Origins, groups: np.ndarray) -> None:
         self.rows, self.weights, self.weighted = len(groups), values.weights, values.weights is not None
-        plain = _plain_columns(coding, values)
-        exact = {at: _from_origin(plain[at], origin, groups) for at, origin in origins.items() if at in plain}
+        plain = _plain_columns(coding.formula, values)
+        exact = {f: _from_origin(plain[f], origin, groups) for f, origin in origins.items() if f in plain}
 
         codes = {}
         for factor, found in values.factors.items():
@@ -145,21 +149,20 @@ class Design:
                 return _Reader([codes[part.factor]], part.table)
             return _Reader([n.values if n.ticks is None else n.floats() for n in found.parts[part.skip :]])
 
-        self._products, position = [], int(coding.formula.intercept)
+        self._products = []
         for product in coding.products:
-            readers = [_Reader([exact[position]])] if position in exact else list(map(reader, product))
-            width = int(np.prod([part.width for part in readers]))
-            self._products.append((readers, width))
-            position += width
+            is_exact = len(product) == 1 and product[0].factor in exact
+            readers = [_Reader([exact[product[0].factor]])] if is_exact else list(map(reader, product))
+            self._products.append((readers, math.prod(part.width for part in readers)))
 
-        self.responses = values.responses
-        if isinstance(self.responses, list):
-            several = len(self.responses) > 1
-            found = [
-                exact.get(at, n.floats() if several else n.values)
-                for at, n in enumerate(self.responses, position)
-            ]
-            self.responses = np.stack(found) if several else found[0][None] if found else np.zeros((1, 1))
+        if isinstance(values.responses, np.ndarray):
+            self.responses = values.responses
+        elif len(values.responses) > 1:
+            named = zip(coding.formula.responses, values.responses, strict=True)
+            self.responses = np.stack([exact[f] if f in exact else numbers.floats() for f, numbers in named])
+        else:
+            only = values.responses[0].values if values.responses else np.zeros(1)
+            self.responses = exact.get(coding.formula.responses[0], only)[None]
 
     def fits(self, groups: Labels) -> Labels:
         """The fit of each stacked row, or −1 for a row that is left out."""

@@ -65,7 +65,7 @@ def _categorical(
     return _Call(data, contrasts, None if levels is None else list(levels), spans_intercept)
 
 
-def _on_finite_values(transform: Callable[..., Any]) -> Callable[..., Any]:
+def _on_finite_values(name: str, transform: Callable[..., Any]) -> Callable[..., Any]:
     """A learning transform for which one missing value costs one row."""
     from formulaic.materializers.types import FactorValues
     from formulaic.utils.stateful_transforms import stateful_transform
@@ -73,10 +73,10 @@ def _on_finite_values(transform: Callable[..., Any]) -> Callable[..., Any]:
     @stateful_transform
     def wrapped(data: Any, *arguments: Any, _state: Any = None, **options: Any) -> Any:
         data = np.asarray(data, float)
-        if "seen" in _state:  # for a streamed table, which must know a transform's input first
-            _state["seen"](data, *arguments, **options)
-            return data
         finite = np.isfinite(data)
+        if "heard" in _state:  # a streamed table first collects the transform's input from all its parts
+            _state["heard"].append((name, data[finite], arguments, options))
+            return data
         if finite.all():
             return transform(data, *arguments, _state=_state, **options)
         result = transform(data[finite], *arguments, _state=_state, **options)
@@ -97,7 +97,7 @@ def _on_finite_values(transform: Callable[..., Any]) -> Callable[..., Any]:
 def _transforms() -> dict[str, Any]:
     from formulaic.transforms import TRANSFORMS
 
-    learning = {name: _on_finite_values(TRANSFORMS[name]) for name in LEARNING}
+    learning = {name: _on_finite_values(name, TRANSFORMS[name]) for name in LEARNING}
     return {**TRANSFORMS, **learning, "C": _categorical, "sqrt": np.sqrt, "log1p": np.log1p, "abs": np.abs}
 
 
@@ -284,3 +284,33 @@ def _interpret(factor: Factor, result: Any, rows: int, absent: np.ndarray | None
         return Numeric(parts, [str(key) for key in result], spans_intercept)
     column = _as_column(factor, result, rows)
     return Categorical(levels(column)) if columns.is_text(column) else Numeric([numbers(column)])
+
+
+def depends_on_other_rows(factor: Factor, frame: Frame, state: dict[str, Any]) -> bool:
+    """Whether a row's value changes with the rows around it, as that of x − x.mean() does."""
+    if factor.code is None or len(frame) < 2:
+        return False
+
+    def at(rows: np.ndarray) -> list[Any]:
+        found = evaluate(factor, frame.take(factor.columns, rows), state, np.zeros(len(rows), int))
+        if isinstance(found, Numeric):
+            return [part.floats() for part in found.parts]
+        return [
+            np.append(found.levels.labels.to_numpy(zero_copy_only=False).astype(str), "")[found.levels.codes]
+        ]
+
+    rows = np.unique(np.linspace(0, len(frame) - 1, 1000).astype(int))
+    try:
+        together = at(rows)
+        for part in (slice(len(rows) // 2, None), slice(None, None, -2), slice(-1, None)):
+            for whole, alone in zip(together, at(rows[part]), strict=True):
+                is_text = whole.dtype.kind == "U"
+                if not (
+                    np.array_equal(whole[part], alone)
+                    if is_text
+                    else np.allclose(whole[part], alone, 1e-9, 0, True)
+                ):
+                    return True
+    except ValueError:  # it needs the table's own length
+        return True
+    return False

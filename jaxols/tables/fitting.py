@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from jaxols.inference.baselines import hide_shifted_terms
 from jaxols.inference.covariance import Covariance
+from jaxols.layouts.host import replace_fits
+from jaxols.runtime.chunks import cut, each
+from jaxols.runtime.context import bind
 from jaxols.tables import sources
-from jaxols.tables.baselines import hide_shifted_terms
 from jaxols.tables.request import callers_names
 from jaxols.tables.result import TableFit
 
@@ -37,5 +42,12 @@ def fit(
     return fit_table(sources.open_table(data, formula, callers_names(), **options))
 
 
-def fit_table(table: Any) -> TableFit:
-    return TableFit(table, hide_shifted_terms(table.spec, table.coding, table.fit()))
+def fit_table(table: sources.Table) -> TableFit:
+    fitted, spec, margins = table.fit(), table.spec, table.coding.margins()
+    index = np.flatnonzero((fitted.estimates.rank < spec.terms) & (fitted.estimates.rank > 0))
+    if margins is not None and len(index):
+        part = cut(fitted, index, len(index))
+        hidden = each(bind(hide_shifted_terms, spec), part.model(spec), part.estimates, margins)
+        whole = replace_fits(fitted.estimates, index, part.estimates, hidden, len(fitted.estimates.rank))
+        fitted = fitted._replace(estimates=whole)
+    return TableFit(table, fitted)

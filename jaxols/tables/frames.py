@@ -32,10 +32,6 @@ def is_pandas(data: Any) -> bool:
     return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
 
 
-def column_names(data: Any) -> list[Any]:
-    return list(data.columns) if is_pandas(data) else _wrap(data).collect_schema().names()
-
-
 def as_table(data: Any) -> Any:
     if isinstance(data, Mapping):
         import pandas as pd
@@ -57,7 +53,9 @@ def _wrap(data: Any) -> Any:
 class Frame:
     """A table in memory. Results are made as tables of the same kind."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, as_pandas: bool = False) -> None:
+        """With `as_pandas`, an Arrow table gives pandas results."""
+        self.as_pandas, self._repeated = as_pandas, set()
         if is_pandas(data):
             # Under copy-on-write, this also keeps later edits of the caller's table out of the fit.
             data = data.copy(deep=False)
@@ -69,13 +67,11 @@ class Frame:
         self.native = self._frame.to_native()
         self.names: list[str] = self._frame.columns
 
-    _repeated: Any = frozenset()
-
     def __len__(self) -> int:
         return len(self._frame)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frame, (self.native,)
+        return Frame, (self.native, self.as_pandas)
 
     def column(self, name: str) -> np.ndarray | pa.ChunkedArray:
         if name in self._repeated:
@@ -87,6 +83,8 @@ class Frame:
         native = series.to_native()
         if hasattr(native, "sparse"):
             native = native.sparse.to_dense()
+        if hasattr(native.dtype, "freq"):  # periods stand for their first moment
+            native = native.dt.to_timestamp()
         if isinstance(native.dtype, np.dtype) and native.dtype.kind in "fiubc":
             return native.to_numpy()
         try:
@@ -116,7 +114,7 @@ class Frame:
             chosen = self.native[list(names)]
             return Frame(chosen if rows is None else chosen.take(rows).reset_index(drop=True))
         frame = self._frame.select(names)
-        return Frame((frame if rows is None or not names else frame[rows]).to_native())
+        return Frame((frame if rows is None or not names else frame[rows]).to_native(), self.as_pandas)
 
     def repeated(self, times: int, rows: int) -> "Frame":
         """Each row `times` over, making `rows` in all. A frame without columns has no rows to repeat."""
@@ -129,6 +127,10 @@ class Frame:
 
         A key that has the name of a result gets "_key" appended.
         """
+        if self.as_pandas:
+            rows = next((len(c) for c in columns.values() if isinstance(c, np.ndarray)), 1)
+            keys = Frame(_to_pandas(self.native))
+            return (keys if self.names else keys.repeated(1, rows)).with_results(columns)
         taken = {*self.names, *columns}
         renamed = {name: _unused(f"{name}_key", taken) for name in self.names if name in columns}
         keys = self._frame.rename(renamed).to_native() if renamed else self.native
@@ -159,6 +161,16 @@ class Frame:
         table = pa.table({name: array(values) for name, values in columns.items()})
         results = nw.from_arrow(table, backend=self._frame.implementation)
         return (nw.concat([_wrap(keys), results], how="horizontal") if self.names else results).to_native()
+
+
+def _to_pandas(table: pa.Table) -> Any:
+    import pandas as pd
+
+    frame = table.to_pandas(date_as_object=False, ignore_metadata=True)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count and pa.types.is_integer(column.type):  # as floats, large keys would merge
+            frame[name] = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    return frame
 
 
 def concatenate(tables: list[Any]) -> Any:

@@ -13,16 +13,17 @@ from jaxols.inference.basis import Model
 from jaxols.inference.covariance import Cluster
 from jaxols.inference.fitting import Fitted, fit_layout
 from jaxols.layouts.grouped import Grouped, Labels
-from jaxols.layouts.runs import runs_of, stable_sort
+from jaxols.layouts.runs import runs_of
 from jaxols.runtime.context import Tree
 from jaxols.solver.driver import Terms
 from jaxols.tables import coding as codings
 from jaxols.tables import design as designs
 from jaxols.tables import keys, reading
-from jaxols.tables.expressions import Categorical, any_absent
+from jaxols.tables.expressions import any_absent
 from jaxols.tables.formula import Formula
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import Request
+from jaxols.tables.times import order_of
 
 _MANY_RESPONSES = 256  # from here on, it pays to take the groups one at a time and share each design
 
@@ -37,16 +38,12 @@ class InMemory:
         self.state: dict[str, Any] = {}
         values = reading.read(request, frame, self.state, self.groups.labels.codes)
         self.values = values = values._replace(absent=any_absent([values.absent, also_absent]))
-        valid = None if values.absent is None else ~values.absent
-        levels = {
-            f: codings.used_levels(v, valid) for f, v in values.factors.items() if isinstance(v, Categorical)
-        }
         self.group_count, self.sizes = self.groups.labels.count, self.groups.sizes
         responses = len(request.formula.responses) if request.by or request.cov != "classical" else 1
         fits = self.group_count * responses if all_at_once else 1
-        self.coding = codings.learn(request.formula, values.factors, levels, fits)
+        self.coding = codings.learn(request.formula, values.factors, codings.levels_of(values), fits)
         self.spec = designs.spec_of(self.coding, values)
-        self.origins = designs.origins_of(self.coding, values, self.groups.labels)
+        self.origins = designs.origins_of(request.formula, values, self.groups.labels)
         self.units = designs.units_of(self.coding, self.origins, self.group_count)
         self.design = designs.Design(self.coding, values, self.origins, self.groups.labels.codes)
 
@@ -59,15 +56,12 @@ class InMemory:
         return self.frame
 
     def time_order(self) -> np.ndarray | None:
-        if self.request.time is None:
-            return None
-        codes, labels, _ = self.values.labels[self.request.time]
-        return stable_sort(codes + 1, len(labels) + 1)[0]
+        return None if self.values.times is None else order_of(self.values.times)
 
     def ordered_layout(self) -> Grouped:
         order, count = self.time_order(), len(self.design.responses)
         if order is not None and count > 1:
-            order = (order + len(order) * np.arange(count)[:, None]).reshape(-1)
+            order = (order + len(self.frame) * np.arange(count)[:, None]).reshape(-1)
         return Grouped.in_order(self.spec, self.design, self.design.fits(self.groups.labels), order)
 
     def _layout(self) -> Grouped:

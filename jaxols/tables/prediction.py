@@ -11,44 +11,9 @@ from jaxols.inference.statistics import prediction
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.tables import expressions, frames, keys, reading
 from jaxols.tables.design import Design
-from jaxols.tables.expressions import Factor, Numeric
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import check_column
 from jaxols.tables.text import quoted
-
-_SAMPLE_ROWS = 1000
-
-
-def depends_on_other_rows(factor: Factor, frame: Frame, state: dict[str, Any]) -> bool:
-    """Whether a row's value changes with the rows around it, as that of x − x.mean() does."""
-    if factor.code is None or len(frame) < 2:
-        return False
-
-    def at(rows: np.ndarray) -> list[Any]:
-        found = expressions.evaluate(
-            factor, frame.take(factor.columns, rows), state, np.zeros(len(rows), int)
-        )
-        if isinstance(found, Numeric):
-            return [part.floats() for part in found.parts]
-        return [
-            np.append(found.levels.labels.to_numpy(zero_copy_only=False).astype(str), "")[found.levels.codes]
-        ]
-
-    rows = np.unique(np.linspace(0, len(frame) - 1, _SAMPLE_ROWS).astype(int))
-    try:
-        together = at(rows)
-        for part in (slice(len(rows) // 2, None), slice(None, None, -2), slice(-1, None)):
-            for whole, alone in zip(together, at(rows[part]), strict=True):
-                is_text = whole.dtype.kind == "U"
-                if not (
-                    np.array_equal(whole[part], alone)
-                    if is_text
-                    else np.allclose(whole[part], alone, 1e-9, 0, True)
-                ):
-                    return True
-    except ValueError:  # it needs the table's own length
-        return True
-    return False
 
 
 def predict(
@@ -60,7 +25,11 @@ def predict(
     for name in (*request.by, *(name for factor in formula.factors for name in factor.columns)):
         check_column("the fit", name, frame.names)
     for factor in formula.factors:
-        if "lag" not in factor.calls and depends_on_other_rows(factor, table.sample, table.state):
+        if (
+            factor.code
+            and "lag" not in factor.calls
+            and expressions.depends_on_other_rows(factor, table.sample, table.state)
+        ):
             raise ValueError(
                 f"{quoted(factor.name)} depends on the other rows of the table, so it would mean something else "
                 "for new ones. Use center(...) or scale(...), or compute it as a column."

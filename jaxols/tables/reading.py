@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from jaxols.layouts.rolling.windows import Times
 from jaxols.tables import columns, expressions
 from jaxols.tables.columns import Levels, Numbers
 from jaxols.tables.expressions import Categorical, Factor, Numeric, any_absent
@@ -12,13 +13,15 @@ from jaxols.tables.formula import Formula
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import Request
 from jaxols.tables.text import quoted
+from jaxols.tables.times import as_times
 
 
 class Values(NamedTuple):
     factors: dict[Factor, Numeric | Categorical]
     responses: list[Numbers] | np.ndarray  # many float responses are one array, (responses, rows)
     weights: np.ndarray | None
-    labels: dict[str, Levels]  # of clusters and time
+    labels: dict[str, Levels]  # of clusters
+    times: Times | None
     absent: np.ndarray | None  # rows that no response can use; several responses each lack their own too
 
 
@@ -33,7 +36,7 @@ def read_factors(formula: Formula, frame: Frame, state: dict[str, Any], groups: 
             masks.append(found.levels.absent())
         else:
             masks.append(columns.recoded(factor.name, found.levels, pa.array(found.given)) < 0)
-    return Values(factors, [], None, {}, any_absent(masks))
+    return Values(factors, [], None, {}, None, any_absent(masks))
 
 
 def _response(factor: Factor, frame: Frame, state: dict[str, Any], groups: np.ndarray) -> Numbers:
@@ -67,11 +70,12 @@ def read(request: Request, frame: Frame, state: dict[str, Any], groups: np.ndarr
     if responses is None:
         responses = [_response(factor, frame, state, groups) for factor in wanted]
     weights = None if request.weights is None else read_weights(request.weights, frame)
-    labels = {name: columns.as_levels(name, frame.column(name)) for name in request.labelling}
+    labels = {name: columns.as_levels(name, frame.column(name)) for name in request.clusters}
+    times = None if request.time is None else as_times(request.time, frame.column(request.time))
     values = read_factors(request.formula, frame, state, groups)
-    masks = [values.absent, *(levels.absent() for levels in labels.values())]
+    masks = [values.absent, times and times.missing, *(levels.absent() for levels in labels.values())]
     if len(wanted) == 1:
         masks.append(responses[0].absent())
     if weights is not None:
         masks.append(~((weights > 0) & (weights < np.inf)))
-    return Values(values.factors, responses, weights, labels, any_absent(masks))
+    return Values(values.factors, responses, weights, labels, times, any_absent(masks))

@@ -26,8 +26,10 @@ class Labelled(Statistics):
     _table: Any
 
     def __init__(self, table: Any, fitted: Fitted) -> None:
-        shape, deliver = fitted.estimates.sigma.shape, Delivery(single=False, as_jax=False)
-        self.__dict__.update(_table=table, _spec=table.spec, _fitted=fitted, _shape=shape, _deliver=deliver)
+        super().__init__(
+            table.spec, fitted, fitted.estimates.sigma.shape, Delivery(single=False, as_jax=False)
+        )
+        self.__dict__["_table"] = table
 
     @property
     def formula(self) -> str:
@@ -90,9 +92,12 @@ class Labelled(Statistics):
         columns = {"coef": found.coef, "std_error": found.std_error, "t_value": t, "p_value": p}
         return self._estimates_table(self.terms, {**columns, "conf_low": low, "conf_high": high}, adjust)
 
-    def _glance_columns(self) -> dict[str, Any]:
-        columns = {name: getattr(self, name) for name in PER_FIT}
-        return {**columns, "status": Picked([status.label for status in Status], self.status)}
+    def _per_fit_column(self, name: str) -> Any:
+        return (
+            Picked([status.label for status in Status], self.status)
+            if name == "status"
+            else getattr(self, name)
+        )
 
     def summary(self) -> Any:
         """The fits, for reading: it prints as text, and shows as HTML in a notebook."""
@@ -121,7 +126,7 @@ class TableFit(Labelled):
 
     def glance(self) -> Any:
         """A row for each fit."""
-        return self._tabulate({"n_dropped": self.n_dropped, **self._glance_columns()})
+        return self._tabulate({name: self._per_fit_column(name) for name in ("n_dropped", *PER_FIT)})
 
     def _restrictions(self, given: Sequence[Any]) -> tuple[list[str], np.ndarray, np.ndarray]:
         """Names, R and q, from texts or from R and optionally q."""

@@ -1,0 +1,84 @@
+"""The alternatives, each written as its users would write it for speed."""
+
+import numpy as np
+from scipy.special import stdtr
+
+from benchmarks.measuring import Peer
+
+
+def with_ones(X):
+    return np.concatenate([np.ones((*X.shape[:-1], 1), X.dtype), X], -1)
+
+
+def normal_equations(X, y, xp=np):
+    """Coefficients only, for a design that already has its column of ones."""
+    return (xp.linalg.solve(X.mT @ X, X.mT @ y[..., None])[..., 0],)
+
+
+def numpy_inference(X, y):
+    """Coefficients, errors, p-values and R², from the normal equations."""
+    moments = (X.mT @ y[..., None])[..., 0] if X.ndim > 2 else y @ X
+    inverse = np.linalg.inv(X.mT @ X)
+    coef = (inverse @ moments[..., None])[..., 0] if X.ndim > 2 else moments @ inverse
+    squares, df = np.einsum("...n,...n->...", y, y), X.shape[-2] - X.shape[-1]
+    rss = squares - (coef * moments).sum(-1)
+    errors = np.sqrt(np.diagonal(inverse, 0, -2, -1) * (rss / df)[..., None])
+    return (
+        coef,
+        errors,
+        2 * stdtr(df, -np.abs(coef / errors)),
+        1 - rss / (squares - moments[..., 0] ** 2 / X.shape[-2]),
+    )
+
+
+def statsmodels_loop(designs, responses, options=None, share=1.0):
+    import statsmodels.api as sm
+
+    def run():
+        fits = (
+            sm.OLS(y, X).fit(use_t=True, **(options(i) if options else {}))
+            for i, (X, y) in enumerate(zip(designs, responses, strict=True))
+        )
+        return list(zip(*[(fit.params, fit.bse, fit.pvalues, fit.rsquared) for fit in fits], strict=True))
+
+    return Peer(run, share=share)
+
+
+def polars_ds(load, regressors, **options):
+    """`load` gives a polars table or a lazy one."""
+    import polars_ds as pds
+
+    def run():
+        report = pds.lin_reg_report(*regressors, target="y", add_bias=True, **options).alias("report")
+        return load().lazy().group_by("g").agg(report).collect()
+
+    def answer(result):
+        rows = result.sort("g")["report"].explode(empty_as_null=False).struct.unnest()
+        return [np.roll(rows[name].to_numpy().reshape(len(result), -1), 1, 1) for name in rows.columns[1:3]]
+
+    return Peer(run, answer)
+
+
+def duckdb_slope(table, stored):
+    """Coefficients only, of the same table or of a copy `stored` in DuckDB."""
+    import duckdb
+
+    connection = duckdb.connect()
+    connection.register("given", table.to_arrow())
+    connection.execute(f"create {'table' if stored else 'view'} data as select * from given")
+    query = "select g, regr_intercept(y, x0) a, regr_slope(y, x0) b from data group by g"
+    return Peer(
+        lambda: connection.sql(query).fetchnumpy(), lambda r: [np.c_[r["a"], r["b"]][np.argsort(r["g"])]]
+    )
+
+
+def polars_rolling(table, regressors, window):
+    """Coefficients only."""
+    import polars as pl
+    import polars_ols  # noqa: F401
+
+    options = {"window_size": window, "min_periods": window, "add_intercept": True, "mode": "coefficients"}
+    return Peer(
+        lambda: table.select(pl.col("y").least_squares.rolling_ols(*regressors, **options)),
+        lambda result: [np.roll(result.to_series().struct.unnest().to_numpy(), 1, 1)],
+    )

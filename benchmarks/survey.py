@@ -1,0 +1,191 @@
+"""Every interface, on shapes drawn from the seed and on the untidy data that people really have."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxols
+from benchmarks import data, jobs, peers, processes
+from benchmarks.cpu import in_float64
+from benchmarks.measuring import compare, noted
+
+
+def _draw(rng, low, high):
+    return round(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def _relative(row, clean, what="its clean twin"):
+    return noted(row, f"{row.seconds / clean.seconds:.1f}× {what}")
+
+
+def arrays(rng):
+    """NumPy and JAX arrays, beside NumPy and SciPy giving the same statistics."""
+    shapes = [(1, 50, 3), (1, 10**7, _draw(rng, 2, 6)), (_draw(rng, 100, 3000), _draw(rng, 20, 200), 1)]
+    for low, high in ((2, 4), (5, 9), (10, 30), (31, 100), (100, 100)):
+        terms = _draw(rng, low, high)
+        rows = _draw(rng, 4 * terms, 5000)
+        shapes.append((max(1, _draw(rng, 10**6, 3 * 10**7) // (rows * terms)), rows, terms))
+    for i, shape in enumerate(shapes):
+        for dtype, kind in [("float64", "NumPy"), ("float32", "NumPy") if i % 2 else ("float64", "JAX")]:
+            X, y = data.batch(rng, *shape, dtype)
+            peer = {"NumPy and SciPy": partial(peers.numpy_inference, peers.with_ones(X), y)}
+            job = (
+                partial(in_float64, jobs.ols(*in_float64(jax.device_put, (X, y))))
+                if kind == "JAX"
+                else jobs.ols(X, y)
+            )
+            name = "{} {} {:,} × {:,} × {}".format(kind, dtype, *shape)
+            yield compare(
+                name, job, peer, data.read_once(X, y), tolerance=1e-6 if dtype == "float64" else 2e-2
+            )
+
+
+def tables(rng):
+    """Each kind of table, files and the command line, beside polars-ds with any conversion that it needs."""
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+    sizes = [(50, 1, 2), (_draw(rng, 10**3, 10**5), _draw(rng, 10, 100), _draw(rng, 1, 5))]
+    sizes += [
+        (10**7, _draw(rng, 10, 10**5), _draw(rng, 1, 5)),
+        (_draw(rng, 10**5, 10**6), _draw(rng, 10, 300), _draw(rng, 12, 99)),
+    ]
+    for rows, count, regressors in sizes:
+        columns, formula = data.columns(rng, rows, count, regressors)
+        names, read = list(columns)[2:], data.read_once(*columns.values())
+        for kind, make in (("pandas", pd.DataFrame), ("polars", pl.DataFrame), ("pyarrow", pa.table)):
+            table = make(columns)
+            peer = {"polars-ds": peers.polars_ds(partial(pl.DataFrame, table), names)}
+            job = f"{kind} {rows:,} rows, {count:,} groups, {regressors + 1} terms"
+            yield compare(job, jobs.tidy(formula, table, "g"), peer, read, jobs.tidy_answer)
+
+    rows, count = _draw(rng, 10**6, 4 * 10**6), _draw(rng, 10**3, 5 * 10**4)
+    columns, formula = data.columns(rng, rows, count, 3)
+    size, names = f"{rows:,} rows, {count:,} groups, 4 terms", list(columns)[2:]
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix, scan in (("parquet", pl.scan_parquet), ("csv", pl.scan_csv)):
+            path = Path(folder) / f"data.{suffix}"
+            getattr(pl.DataFrame(columns), f"write_{suffix}")(path)
+            peer = {"polars-ds": peers.polars_ds(partial(scan, path), names)}
+            yield compare(
+                f"{suffix} {size}",
+                jobs.tidy(formula, path, "g"),
+                peer,
+                lambda s=scan, p=path: s(p).collect(),
+                jobs.tidy_answer,
+            )
+        yield processes.command_line(f"command line, csv {size}", path, formula, names)
+
+
+def untidy(rng):
+    """Each layout on untidy data, beside its own time on the clean twin."""
+    import polars as pl
+
+    rows, terms = _draw(rng, 30, 300), _draw(rng, 3, 7)
+    X, y = data.batch(rng, 2_000_000 // rows, rows, terms)
+    clean = compare(f"dense {len(y):,} × {rows} × {terms}", jobs.ols(X, y))
+    yield clean
+    for name, x, response in data.untidy_values(
+        rng, list(np.moveaxis(X, -1, 0)), y, np.arange(len(y))[:, None] % 100 == 0
+    ):
+        yield _relative(compare(f"the same, {name}", jobs.ols(np.stack(x, -1), response)), clean)
+
+    rows, count = _draw(rng, 10**6, 4 * 10**6), _draw(rng, 10**3, 3 * 10**4)
+    columns, formula = data.columns(rng, rows, count, terms - 1)
+    table, names, g = pl.DataFrame(columns), list(columns)[2:], columns["g"]
+    values = data.untidy_values(rng, [columns[name] for name in names], columns["y"], g % 100 == 0)
+    twins = {
+        name: pl.DataFrame({"g": g, "y": response, **dict(zip(names, x, strict=True))})
+        for name, x, response in values
+    }
+    twins["string keys"] = table.with_columns(g=pl.format("customer-{}", "g"))
+    twins["skewed groups"] = table.with_columns(g=(count * rng.uniform(size=rows) ** 6).astype(int))
+    window = _draw(rng, 30, 200)
+    for layout, job in (
+        ("groups", partial(jobs.tidy, by="g")),
+        (f"windows of {window}", partial(jobs.rolling, by="g", window=window, min_obs=20)),
+    ):
+        clean = compare(f"{layout}: {rows:,} rows, {count:,} groups, {terms} terms", job(formula, table))
+        yield clean
+        for name, twin in twins.items():
+            yield _relative(compare(f"the same, {name}", job(formula, twin)), clean)
+
+    month = rng.integers(12, size=rows)
+    dummies = {f"m{i}": (month == i) * 1.0 for i in range(1, 12)}
+    clean = compare(
+        "groups, with 11 more numeric terms",
+        jobs.tidy(" + ".join([formula, *dummies]), table.with_columns(**dummies), "g"),
+    )
+    yield clean
+    yield _relative(
+        compare(
+            "the same, as a factor", jobs.tidy(formula + " + C(month)", table.with_columns(month=month), "g")
+        ),
+        clean,
+    )
+
+
+def features(rng):
+    """What can be asked of a fit, beside the time of the fit itself."""
+    import pandas as pd
+
+    rows, count = _draw(rng, 10**6, 2 * 10**6), _draw(rng, 10**3, 3 * 10**4)
+    columns, formula = data.columns(rng, rows, count, 3)
+    table = pd.DataFrame(columns).assign(
+        day=pd.Timestamp("2000") + pd.to_timedelta(rng.integers(2000, size=rows), "D")
+    )
+    plain, fit = (
+        compare(f"{rows:,} rows, {count:,} groups", jobs.tidy(formula, table, "g")),
+        jaxols.fit(formula, table, "g"),
+    )
+    yield plain
+    for name, job in {
+        "fit and glance": lambda: jaxols.fit(formula, table, "g").glance(),
+        "adjusted p-values": partial(fit.tidy, adjust="bh"),
+        "test": partial(fit.test, "x0 = x1", "x2 = 0"),
+        "contrast": partial(fit.contrast, "x0 - x1"),
+        "anova": partial(fit.anova, "y ~ x0"),
+        "predict": partial(fit.predict, table, "prediction"),
+        "augment": fit.augment,
+        "diagnostics": fit.diagnostics,
+        "vif": fit.vif,
+        "summary": lambda: str(fit.summary()),
+        "Fama-MacBeth": lambda: jaxols.fama_macbeth(formula, table, "day", 6).tidy(),
+        "calendar windows": jobs.rolling(formula, table, "g", "day", "2y"),
+        "exponential weights": jobs.rolling(formula, table, "g", "day", halflife="180d"),
+    }.items():
+        yield _relative(compare(name, job), plain, "the fit")
+
+
+def scaling(rng):
+    """Ten times the rows, for each layout; and memory when one group holds half of them."""
+    import polars as pl
+
+    def grouped(rows):
+        columns, formula = data.columns(rng, rows, rows // 100, 3)
+        return formula, pl.DataFrame(columns)
+
+    for layout, job in {
+        "dense": lambda rows: jobs.ols(*data.batch(rng, rows // 100, 100, 4)),
+        "groups": lambda rows: jobs.tidy(*grouped(rows), "g"),
+        "windows": lambda rows: jobs.rolling(*grouped(rows), window=100),
+        "responses": lambda rows: jobs.ols(
+            rng.standard_normal((100, 3)), rng.standard_normal((rows // 100, 100))
+        ),
+    }.items():
+        small, large = (compare(f"{layout}, {rows:,} rows", job(rows)) for rows in (10**6, 10**7))
+        yield from (small, _relative(large, small, "a tenth of the rows"))
+
+    columns, formula = data.columns(rng, 20_000_000, 1_000_000, 3)
+    columns["g"][::2] = 0
+    row = compare(
+        "20,000,000 rows: half in one group, half in a million",
+        jobs.tidy(formula, pl.DataFrame(columns), "g"),
+    )
+    yield noted(
+        row, f"peak {(row.peak or np.nan) * 2**20 / sum(c.nbytes for c in columns.values()):.2f}× the input"
+    )

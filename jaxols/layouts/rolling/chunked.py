@@ -1,0 +1,205 @@
+"""Cuts the windows into chunks, and gives each chunk its rows and the sums that reach into it from outside."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxols.layouts.grouped import Grouped, Source
+from jaxols.layouts.rolling.sums import Side
+from jaxols.layouts.rolling.windows import Windows
+from jaxols.layouts.runs import Runs
+from jaxols.runtime import chunks
+from jaxols.runtime.context import Array
+from jaxols.solver import passes, small
+from jaxols.solver.state import Frame, Rows, Spec
+
+
+class Blocks(NamedTuple):
+    """The frame of each block's windows, with the blocks last."""
+
+    shift: Array
+    upper: Array | None = None
+
+
+class _Decayed(NamedTuple):
+    """A source whose weights halve with each half-life before the end of a fit."""
+
+    source: Source
+    age_of_row: np.ndarray
+    age_of_fit: np.ndarray
+    weighted: bool = True
+
+    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+        self.source.fill(rows, fits, out if self.source.weighted else out[:-1])
+        decay = np.exp2(
+            np.clip(self.age_of_row.take(rows, mode="clip") - self.age_of_fit[fits][:, None], -1000, 0)
+        )
+        out[-1] = decay * out[-1] if self.source.weighted else decay
+
+
+def _carried_terms(rows: Rows, blocks: Blocks) -> Array:
+    z, weights = passes.values_in(Frame(blocks.shift), rows), passes.weights_in(Frame(), rows)
+    grams = []
+    for block in [z] if blocks.upper is None else [z, z.times(blocks.upper)]:
+        gram, magnitude = block.gram(weights, block.apply(jnp.abs))
+        least = jnp.where(magnitude > 0, jnp.finfo(gram.dtype).tiny ** 0.5, 0)
+        grams.append(small.unpack(gram) + small.identity(z.width, gram.dtype) * least)
+    return jnp.stack(grams)
+
+
+class Chunked:
+    def __init__(self, spec: Spec, source: Source, windows: Windows, complete: np.ndarray | None) -> None:
+        """`complete` says which rows are usable, unless all are."""
+        self.spec, self.source, self.windows = spec, source, windows
+        self.count, order = len(windows.start), windows.order
+        self.complete = complete if complete is None or order is None else complete[order]
+        self._usable_order, self._usable_before = order, None
+        if self.complete is not None:
+            self._usable_order = windows.rows(np.flatnonzero(self.complete))
+            self._usable_before = np.concatenate([[0], np.cumsum(self.complete)])
+        self._age_of_row = windows.age
+        if windows.age is not None and order is not None:
+            self._age_of_row = np.zeros(order.max(initial=0) + 1)
+            self._age_of_row[order] = windows.age
+
+        self.length = max(512, chunks.chunk_length(self.count, 6 * (spec.terms + 1) ** 2))
+        self.has_tails = bool((windows.start[windows.edges[:-1]] < windows.edges[:-1]).any())
+        cuts = [0]
+        while cuts[-1] < self.count:  # so that a chunk's suffixes start within a chunk's length, too
+            reach = (
+                np.searchsorted(windows.start, windows.start[cuts[-1]] + self.length)
+                if self.has_tails
+                else self.count
+            )
+            cuts.append(min(cuts[-1] + self.length, int(reach)))
+        self.cuts = np.array(cuts)
+
+    def weights(self) -> np.ndarray:
+        """By position."""
+        parts = []
+        for span in chunks.spans(self.count, self.length):
+            rows = self.windows.rows(np.arange(span.start, span.stop))[None]
+            values = np.empty((self.spec.terms + 2 - self.spec.intercept, *rows.shape))
+            self.source.fill(rows, rows[:, 0], values)
+            parts.append(values[-1, 0].copy())
+        return np.concatenate(parts)
+
+    def usable(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """How many usable rows are at the positions from `start` to below `stop`."""
+        return (
+            stop - start
+            if self._usable_before is None
+            else self._usable_before[stop] - self._usable_before[start]
+        )
+
+    def block_of(self, positions: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.windows.edges, positions, "right") - 1
+
+    def layout(self, start: np.ndarray, stop: np.ndarray, aged_at: np.ndarray) -> Grouped:
+        """A fit for each range of positions, with weights as of the position `aged_at`."""
+        size, source = self.usable(start, stop), self.source
+        fit = np.flatnonzero(size > 0)
+        start = start if self._usable_before is None else self._usable_before[start]
+        if self.windows.age is not None and self._age_of_row is not None:
+            source = _Decayed(source, self._age_of_row, self.windows.age.take(aged_at, mode="clip"))
+        return Grouped(self.spec, source, len(size), [Runs(self._usable_order, fit, start[fit], size[fit])])
+
+    def anchors(self) -> np.ndarray:
+        """Each block's first usable row, which is in all of its windows that reach that far. Else the last before."""
+        edges = self.windows.edges
+        start = np.where(self.usable(edges[:-1], edges[1:]) > 0, edges[:-1], self.windows.start[edges[:-1]])
+        return self.layout(start, edges[1:], start).anchor()
+
+    def carried(self, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+        """For each chunk, the sums of its first block's earlier rows, and of its last suffix's later ones."""
+        edges, age, begin = self.windows.edges, self.windows.age, self.cuts[:-1]
+
+        def pieces(start: np.ndarray, stop: np.ndarray, aged_at: np.ndarray, block: np.ndarray) -> np.ndarray:
+            frames = chunks.cut(blocks, np.minimum(block, len(edges) - 2), len(block))
+            return np.moveaxis(self.layout(start, stop, aged_at).total(_carried_terms, frames), -1, 0)
+
+        # Each piece reaches only to the neighbouring chunk, whose own sum supplies the rest.
+        block = self.block_of(begin)
+        heads = pieces(np.maximum(edges[block], np.r_[0, begin[:-1]]), begin, np.maximum(begin - 1, 0), block)
+        with np.errstate(all="ignore"):
+            for j in np.flatnonzero(block[1:] == block[:-1]) + 1:
+                if begin[j - 1] > edges[block[j]]:
+                    heads[j] += heads[j - 1] * (
+                        1 if age is None else np.exp2(age[begin[j - 1] - 1] - age[begin[j] - 1])
+                    )
+            if not self.has_tails:
+                return heads, heads
+            last = self.windows.start[self.cuts[1:] - 1]
+            block = self.block_of(last)
+            end = edges[block + 1]
+            tails = pieces(last + 1, np.minimum(end, np.r_[last[1:] + 1, self.count]), end, block + 1)
+            for j in np.flatnonzero(block[1:] == block[:-1])[::-1]:
+                tails[j] += tails[j + 1]
+        return heads, tails
+
+    def _side(
+        self, name: str, low: int, high: int, blocks: Blocks, carried: np.ndarray
+    ) -> tuple[Side, np.ndarray]:
+        """The rows at these positions, and where each one's block starts. A "tail" is reversed."""
+        is_tail, windows, size = name == "tail", self.windows, high - low
+        first, last = self.block_of(np.array([low, high - 1]))
+        edges = windows.edges[first : last + 2]
+        step = -1 if is_tail else 1
+        sizes, block = np.diff(np.clip(edges, low, high))[::step], np.arange(first, last + 1)[::step]
+        positions = np.arange(high - 1, low - 1, -1) if is_tail else np.arange(low, high)
+
+        def staged(part: str, lead: tuple[int, ...]) -> np.ndarray:
+            return chunks.staging((name, part), (*lead, self.length), float)
+
+        def per_row(part: str, array: np.ndarray | None) -> np.ndarray | None:
+            if array is None:
+                return None
+            buffer = staged(part, array.shape[:-1])
+            buffer[..., :size] = np.repeat(array.take(block + is_tail, -1, mode="clip"), sizes, -1)
+            return buffer
+
+        width = self.spec.terms + 1 - self.spec.intercept
+        values, keep = staged("values", (width + 1,)), staged("keep", ())
+        rows = windows.rows(positions)[None]
+        self.source.fill(rows, rows[:, 0], values[: width + self.source.weighted, None, :size])
+        weights = values[-1, :size]
+        if not self.source.weighted:
+            weights[:] = 1
+        if self.complete is not None:
+            weights[~self.complete[low:high][::step]] = 0
+        keep[:] = 1
+        if windows.age is not None and is_tail:
+            boundary = np.repeat(windows.age.take(windows.edges[block + 1], mode="clip"), sizes)
+            weights *= np.exp2(np.clip(windows.age[positions] - boundary, -1000, 0))
+        elif windows.age is not None:
+            keep[:size] = np.exp2(np.minimum(windows.age.take(positions - 1) - windows.age[low:high], 0))
+        resets = high - edges[1:] if is_tail else edges[:-1] - low
+        keep[resets[resets >= 0]] = 0
+        side = Side(
+            values[:-1],
+            values[-1],
+            keep,
+            per_row("shift", blocks.shift),
+            per_row("upper", blocks.upper),
+            carried,
+        )
+        return side, np.repeat(windows.edges[block], sizes)
+
+    def inputs(
+        self, j: int, blocks: Blocks, carried: tuple[np.ndarray, np.ndarray]
+    ) -> tuple[Side, Side | None, Array, Array]:
+        """The arguments of `window_grams` for chunk `j`."""
+        low, high = self.cuts[j : j + 2]
+        head, block_start = self._side("head", low, high, blocks, carried[0][j])
+        if not self.has_tails:
+            return head, None, None, None
+        start, age = self.windows.start[low:high], self.windows.age
+        tail, _ = self._side("tail", start[0], start[-1] + 1, blocks, carried[1][j])
+        gain = (start < block_start) * (1.0 if age is None else np.exp2(age[block_start] - age[low:high]))
+        return (
+            head,
+            tail,
+            chunks.padded((start[-1] - start).astype(np.int32), self.length),
+            chunks.padded(gain, self.length),
+        )

@@ -1,0 +1,180 @@
+"""Fits every window: from running sums where those pass the solver's check, and else from its rows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxols.inference.baselines import hide_shifted_terms
+from jaxols.inference.basis import Model, Units
+from jaxols.inference.estimates import Estimates, estimate
+from jaxols.inference.status import Status
+from jaxols.layouts.grouped import Source
+from jaxols.layouts.rolling import sums
+from jaxols.layouts.rolling.chunked import Blocks, Chunked
+from jaxols.layouts.rolling.windows import Windows
+from jaxols.runtime import chunks
+from jaxols.runtime.context import Array, bind
+from jaxols.solver import driver, passes, small, updates
+from jaxols.solver.state import FirstPass, Frame, Solution, Spec, Sums, Todo
+
+_TRUSTED = 1e5  # a refit costs a window's length, so running sums may lose up to five digits
+_REFITS_AT_ONCE = 2**16
+
+
+class _Extras(NamedTuple):
+    """What a chunk of windows needs besides its sums, with the windows last."""
+
+    nobs: Array
+    log_weight: Array | None
+    units: Units | None
+    least: Array  # min_obs
+    margins: Array | None
+
+
+def _estimates(spec: Spec, solution: Solution, extras: _Extras) -> Estimates:
+    design = solution.design._replace(nobs=extras.nobs)
+    if extras.log_weight is not None:
+        design = design._replace(log_weight=extras.log_weight)
+    enough = extras.nobs >= extras.least
+    model = Model(
+        Solution(design, solution.response, jnp.where(enough, solution.todo, 1)), None, extras.units
+    )
+    found = estimate(spec, extras.log_weight is not None, model)
+    found = found if extras.margins is None else hide_shifted_terms(spec, model, found, extras.margins)
+    return found._replace(status=jnp.where(enough, found.status, jnp.int8(Status.TOO_FEW_ROWS)))
+
+
+def _from_sums(
+    spec: Spec, head: sums.Side, tail: sums.Side | None, at: Array, gain: Array, extras: _Extras
+) -> Estimates:
+    plain, *transformed = sums.window_grams(spec, head, tail, at, gain)
+    extras = jax.tree.map(lambda a: a if a.shape[-1] == 1 else sums.in_lanes(a), extras)
+    norms = small.diagonal(small.unpack(plain))
+    first = FirstPass(Frame(sums.in_lanes(head.shift)), Sums(plain, extras.nobs, None, norms, None))
+    solution = updates.start(spec, first)
+    if transformed:
+        solution = updates.restart(spec, first, solution.todo, sums.in_lanes(head.upper), transformed[0])
+    return jax.tree.map(sums.from_lanes, _estimates(spec, solution, extras))
+
+
+def _upper_from(spec: Spec, solution: Solution, anchor: Array) -> Array:
+    """A solution's U for columns that are shifted by `anchor`. If it was rescaled or failed, the identity."""
+    upper, (shift, scale, _) = passes.full_upper(solution), solution.frame
+    if spec.intercept:
+        upper = small.with_first(upper[0] + small.total((anchor - shift)[:, None] * upper), upper)
+    sound = (scale == 1).all(0) & (solution.todo == Todo.NOTHING)
+    return jnp.where(sound, upper, small.identity(len(upper), upper.dtype))
+
+
+class _Roller:
+    def __init__(self, rows: Chunked, least: int, units: Units | None, margins: Array | None) -> None:
+        self.rows, self.windows, self.spec = rows, rows.windows, rows.spec
+        self.constants = _Extras(None, None, units, np.array([float(least)]), margins)
+        self.log_weights = self.ages = None
+        complete = True if rows.complete is None else rows.complete
+        if rows.source.weighted:
+            self.log_weights = np.concatenate([[0], np.cumsum(np.log(np.where(complete, rows.weights(), 1)))])
+        if self.windows.age is not None:
+            self.ages = np.concatenate([[0], np.cumsum(self.windows.age * complete)])
+
+    def extras(self, at: np.ndarray, length: int) -> _Extras:
+        start, stop = self.windows.counted_from[at], at + 1
+        nobs, log_weight = self.rows.usable(start, stop).astype(float), None
+        if self.log_weights is not None:
+            log_weight = self.log_weights[stop] - self.log_weights[start]
+        if self.ages is not None and self.windows.age is not None:
+            decay = np.log(2) * (self.ages[stop] - self.ages[start] - nobs * self.windows.age[at])
+            log_weight = decay if log_weight is None else log_weight + decay
+        units = self.constants.units and chunks.cut(self.constants.units, self.windows.rows(at), length)
+        nobs, log_weight = (None if a is None else chunks.padded(a, length) for a in (nobs, log_weight))
+        return self.constants._replace(nobs=nobs, log_weight=log_weight, units=units)
+
+    def from_sums(self, blocks: Blocks, jobs: range | np.ndarray) -> Iterator[tuple[slice, Estimates]]:
+        rows, kernel = self.rows, bind(_from_sums, self.spec._replace(trusted=_TRUSTED))
+        carried = rows.carried(blocks)
+
+        def work(j: int) -> tuple[slice, Estimates]:
+            low, high = rows.cuts[j : j + 2]
+            extras = self.extras(np.arange(low, high), rows.length)
+            return slice(low, high), chunks.run(kernel, *rows.inputs(j, blocks, carried), extras)
+
+        return chunks.in_parallel(work, list(jobs))
+
+    def solved(self, at: np.ndarray) -> Solution:
+        layout = self.rows.layout(self.windows.start[at], at + 1, at)
+        return driver.settle(layout, driver.solve(self.spec, layout.first_pass()))
+
+    def failing(self, found: Estimates) -> np.ndarray:
+        failed = found.status == int(Status.UNSETTLED)
+        if self.windows.shown is not None and failed.any():
+            wanted = np.zeros(len(failed), bool)
+            wanted[self.windows.shown] = True
+            failed &= wanted
+        return np.flatnonzero(failed[:-1])
+
+    def second_attempt(self, found: Estimates, blocks: Blocks, failed: np.ndarray) -> None:
+        """Windows that fail together mostly fail alike, so the U of one of them serves its whole block."""
+        block = self.rows.block_of(failed)
+        last = np.append(block[1:] != block[:-1], True)
+        upper = np.repeat(np.eye(len(blocks.shift))[..., None], blocks.shift.shape[-1], -1)
+        anchors = blocks.shift[:, block[last]]
+        upper[..., block[last]] = chunks.each(
+            bind(_upper_from, self.spec), self.solved(failed[last]), anchors
+        )
+        jobs = np.unique(np.searchsorted(self.rows.cuts, failed, "right") - 1)
+        for span, part in self.from_sums(blocks._replace(upper=upper), jobs):
+            at = np.flatnonzero(found.status[span] == int(Status.UNSETTLED))
+            _put(found, at + span.start, jax.tree.map(lambda a, at=at: a[..., at], part))
+
+    def fit(self) -> Estimates:
+        """By position, followed by one fit of no rows."""
+        blocks, count = Blocks(self.rows.anchors()), self.rows.count
+        found = chunks.collect(self.from_sums(blocks, range(len(self.rows.cuts) - 1)), count + 1)
+        _put(found, np.array([count]), jax.tree.map(_nothing, found)._replace(status=Status.TOO_FEW_ROWS))
+        failed = self.failing(found)
+        if (failed - self.windows.start[failed]).sum() > 8 * count + 2**16:
+            self.second_attempt(found, blocks, failed)
+            failed = self.failing(found)
+        for span in chunks.spans(len(failed), _REFITS_AT_ONCE) if len(failed) else ():
+            at = failed[span]
+            _put(
+                found, at, chunks.each(bind(_estimates, self.spec), self.solved(at), self.extras(at, len(at)))
+            )
+        return found
+
+
+def _nothing(leaf: np.ndarray) -> float:
+    return np.nan if leaf.dtype.kind == "f" else 0
+
+
+def _put(whole: Estimates, at: np.ndarray, part: Estimates) -> None:
+    for leaf, values in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+        leaf[..., at] = values
+
+
+def fit_windows(
+    spec: Spec,
+    source: Source,
+    windows: Windows,
+    complete: np.ndarray | None,
+    least: int,
+    units: Units | None = None,
+    margins: Array | None = None,
+) -> Estimates:
+    """The estimates that each row of `source` reports. `units` are by row, and `least` is min_obs."""
+    if not len(windows.start):  # no row has a time: one position that is not usable stands in
+        rows, nowhere = 0 if windows.shown is None else len(windows.shown), np.zeros(1, int)
+        windows = Windows(None, nowhere, nowhere, np.arange(2), None, np.full(rows, -1))
+        source, complete, units = _NoRows(), np.zeros(1, bool), None
+    found = _Roller(Chunked(spec, source, windows, complete), least, units, margins).fit()
+    return jax.tree.map(lambda a: a[..., :-1] if windows.shown is None else a.take(windows.shown, -1), found)
+
+
+class _NoRows:
+    weighted = False
+
+    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+        out[...] = 0

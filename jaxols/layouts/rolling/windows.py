@@ -1,0 +1,171 @@
+"""Which rows each window holds. A position is a place in the order of group and time."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxols.layouts.grouped import Labels
+from jaxols.layouts.rolling.durations import Duration, as_duration, months_back
+from jaxols.layouts.runs import boundaries, index_type, ranks, runs_of
+
+_REMEMBERED = 400
+"""Half-lives. Older rows weigh under 1e-120, so they count in `nobs` but not in the sums."""
+
+
+class Times(NamedTuple):
+    values: np.ndarray  # for each row; anything where missing
+    missing: np.ndarray | None = None
+    per_day: float | None = None  # ticks, if these are dates
+    wall_clock: np.ndarray | None = None  # if there is a time zone
+
+
+class Rule(NamedTuple):
+    """A checked description of the windows."""
+
+    window: int | Duration | None
+    min_obs: int | None
+    halflife: float | Duration | None
+    lag: int
+
+    @classmethod
+    def of(cls, window: Any, min_obs: Any, halflife: Any, lag: Any, cov: Any) -> "Rule":
+        def whole(value: Any, least: int) -> bool:
+            return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+        if not (isinstance(cov, str) and cov.lower() == "classical"):
+            raise ValueError(f"rolling windows support only the classical covariance, not {cov!r}")
+        if window is not None:
+            window = (
+                int(window)
+                if whole(window, 1) and not isinstance(window, np.timedelta64)
+                else as_duration("window", window)
+            )
+        if halflife is not None:
+            in_rows = (
+                isinstance(halflife, Real)
+                and not isinstance(halflife, np.timedelta64)
+                and 0 < float(halflife) < math.inf
+            )
+            halflife = float(halflife) if in_rows else as_duration("halflife", halflife)
+        if min_obs is not None and not whole(min_obs, 1):
+            raise ValueError(f"min_obs must be a whole number, 1 or more, not {min_obs!r}")
+        if isinstance(window, int) and min_obs is not None and min_obs > window:
+            raise ValueError(f"min_obs is {min_obs}, but a window holds only {window} rows")
+        if not whole(lag, 0):
+            raise ValueError(f"lag must be a whole number, 0 or more, not {lag!r}")
+        return cls(window, min_obs, halflife, int(lag))
+
+    def least_rows(self, terms: int) -> int:
+        return self.min_obs or (self.window if isinstance(self.window, int) else terms + 1)
+
+
+class Windows(NamedTuple):
+    """The window that ends at each position."""
+
+    order: np.ndarray | None  # the row at each position; None when they are the same
+    start: np.ndarray  # the first position in its sums
+    counted_from: np.ndarray  # the first position that counts as in it
+    edges: np.ndarray  # of blocks. A window holds all of its own block so far, and at most the one before
+    age: np.ndarray | None  # of each position, in half-lives since its group began
+    shown: np.ndarray | None  # for each row, the position whose window it reports, or −1
+
+    def rows(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.order is None else self.order.take(positions, mode="clip").astype(np.intp)
+
+
+class _Timeline:
+    """The rows in the order of group and time."""
+
+    def __init__(self, groups: Labels, times: Times | None) -> None:
+        self.times, keys, self.moments = times, groups.codes, 1
+        if times is not None:
+            present = slice(None) if times.missing is None else ~times.missing
+            self.distinct, rank = ranks(times.values[present])
+            self.moments = max(len(self.distinct), 1)
+            keys = np.full(len(keys), -1)
+            keys[present] = groups.codes[present].astype(np.int64) * self.moments + rank
+        self.order = runs_of(keys, groups.count * self.moments).order
+        self.keys = keys if self.order is None else keys[self.order]
+        self.count = len(self.keys)
+        self.group, self.rank = np.divmod(self.keys, self.moments) if times is not None else (self.keys, None)
+        self.group_starts, self.sizes = boundaries(self.group)
+        self.first = np.repeat(self.group_starts.astype(index_type(self.count)), self.sizes)
+
+    def dates(self, name: str, duration: Duration) -> tuple[np.ndarray, float]:
+        """The distinct times as `duration` counts them, and their ticks in a day."""
+        times = self.times
+        if times is None or times.per_day is None:
+            found = "no time was given" if times is None else "the time is not of a date type; convert it"
+            raise ValueError(f"{name} is a duration, which needs dates, but {found}")
+        if times.wall_clock is None or not duration.follows_clock:
+            return self.distinct, times.per_day
+        offset = np.full(self.moments, np.iinfo(np.int64).min)
+        offset[self.rank] = times.wall_clock if self.order is None else times.wall_clock[self.order]
+        return np.maximum.accumulate(offset), times.per_day
+
+    def by_rows(self, window: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first position of each window, and the first position of each block."""
+        window = min(window, max(self.count, 1))
+        start = np.maximum(np.arange(1 - window, self.count + 1 - window, dtype=self.first.dtype), self.first)
+        blocks = -(-self.sizes // window)
+        before = np.repeat(self.group_starts - (np.cumsum(blocks) - blocks) * window, blocks)
+        return start, before + np.arange(len(before)) * window
+
+    def by_time(self, window: Duration) -> tuple[np.ndarray, np.ndarray]:
+        dates, per_day = self.dates("window", window)
+        if not self.count:
+            return self.first, self.group_starts
+        if window.months:
+            same_day, month_end, month, at_end = months_back(dates, round(per_day), window.months)
+            monthly = np.repeat(np.logical_and.reduceat(at_end[self.rank], self.group_starts), self.sizes)
+            back = [np.maximum.accumulate(np.searchsorted(dates, t, "right")) for t in (month_end, same_day)]
+            earliest, bucket = (
+                np.where(monthly, back[0][self.rank], back[1][self.rank]),
+                month // window.months,
+            )
+        else:
+            elapsed = (dates - dates[0]).astype(np.uint64)
+            ticks = min(window.ticks(per_day), int(elapsed[-1]) + 1)
+            earliest = np.searchsorted(elapsed, np.maximum(elapsed, ticks - 1) - (ticks - 1))[self.rank]
+            bucket = (elapsed // ticks).astype(np.int64)
+        start = np.searchsorted(self.keys, self.keys - self.rank + earliest)
+        return start, np.union1d(boundaries(bucket[self.rank])[0], self.group_starts)
+
+    def ages(self, halflife: float | Duration) -> np.ndarray:
+        if not isinstance(halflife, Duration):
+            return (np.arange(self.count) - self.first) / halflife
+        dates, per_day = self.dates("halflife", halflife)
+        at = dates[self.rank]
+        return (at - at[self.first]) / (per_day * halflife.days)
+
+    def reported(self, whole_times: bool, lag: int) -> np.ndarray | None:
+        """For each position, the one whose window it reports. A lag counts distinct times, if there are any."""
+        if self.times is None or not (whole_times or lag):
+            source = np.arange(self.count) - lag if lag else None
+        else:
+            start, size = boundaries(self.keys)
+            last = np.concatenate([np.full(min(lag, len(start)), -1), start + size - 1])[: len(start)]
+            source = np.repeat(last, size) if lag or len(start) < self.count else None
+        return source if source is None else np.where(source >= self.first, source, -1)
+
+
+def windows_of(rule: Rule, groups: Labels, times: Times | None) -> Windows:
+    line, reach = _Timeline(groups, times), rule.window
+    age = None if rule.halflife is None else line.ages(rule.halflife)
+    if reach is None and isinstance(rule.halflife, Duration):
+        reach = Duration(rule.halflife.months * _REMEMBERED, rule.halflife.nanoseconds * _REMEMBERED)
+    elif reach is None and isinstance(rule.halflife, float):
+        reach = math.ceil(rule.halflife * _REMEMBERED)
+    if reach is None:
+        start, blocks = line.first, line.group_starts
+    else:
+        start, blocks = line.by_time(reach) if isinstance(reach, Duration) else line.by_rows(reach)
+
+    shown = line.reported(isinstance(reach, Duration), rule.lag)
+    if line.order is not None:
+        by_position, shown = np.arange(line.count) if shown is None else shown, np.full(len(groups.codes), -1)
+        shown[line.order] = by_position
+    counted_from = line.first if rule.window is None else start
+    return Windows(line.order, start, counted_from, np.append(blocks, line.count), age, shown)

@@ -1,0 +1,35 @@
+"""The derivation's identities, checked on the groups of a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from jaxols import theory
+from jaxols.tables import sources
+from jaxols.tables.in_memory import InMemory
+from jaxols.tables.request import callers_names
+
+
+def check_table(
+    formula: str, data: Any, by: str | Sequence[str] | None = None, weights: str | None = None
+) -> theory.Report:
+    """As `theory.check`, for the fits that `jaxols.fit` would make of the same arguments."""
+    table = InMemory(*sources.load("check", data, formula, callers_names(), by=by, weights=weights))
+    design, spec, responses = table.design, table.spec, table.request.formula.responses
+    fits = design.fits(table.groups.labels).codes
+    values = np.ones((spec.terms + 1 + design.weighted, len(fits)))
+    design.fill(np.arange(len(fits)), fits, values[spec.intercept :])
+    keys = nw.from_native(table.keys.native, eager_only=True)
+
+    def label(fit: int) -> str:
+        group, response = divmod(fit, len(responses))
+        parts = [
+            *(keys.row(group) if table.request.by else ()),
+            *[responses[response].name] * (len(responses) > 1),
+        ]
+        return ", ".join(map(str, parts)) or "all rows"
+
+    X, y = values[: spec.terms].T, values[spec.terms]
+    return theory.check_groups(X, y, fits, values[-1] if design.weighted else None, label)

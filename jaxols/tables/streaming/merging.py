@@ -1,0 +1,101 @@
+"""Puts together what the parts of a table report: their keys, and first passes that each chose its own shift."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxols.runtime.chunks import cut, each, padded
+from jaxols.runtime.context import Array, Tree, bind
+from jaxols.solver import small
+from jaxols.solver.state import FirstPass, Spec, Sums
+from jaxols.solver.state import Frame as SolverFrame
+from jaxols.tables import frames, keys
+from jaxols.tables.frames import Frame
+
+
+class Registry:
+    """Numbers keys as they first appear."""
+
+    def __init__(self) -> None:
+        self.keys: Frame | None = None
+        self.count = 0
+
+    def number(self, new: Frame, groups: int) -> np.ndarray:
+        """The numbers of a part's `groups`, whose distinct keys are `new`."""
+        if self.keys is None or (not self.count and groups):
+            self.keys, self.count = new, groups
+            return np.arange(groups)
+        if not new.names:
+            return np.zeros(1, np.intp)
+        index = keys.find_groups(self.keys, new).astype(np.intp)
+        unseen = np.flatnonzero(index < 0)
+        if len(unseen):
+            index[unseen] = self.count + np.arange(len(unseen))
+            self.keys = Frame(
+                frames.concatenate([self.keys.native, new.take(new.names, unseen).native]), new.as_pandas
+            )
+            self.count += len(unseen)
+        return index
+
+    def sorted(self) -> tuple[Frame, np.ndarray]:
+        """The keys in their order, and the number of each."""
+        assert self.keys is not None
+        order = keys.groups_of(self.keys, self.keys.names).examples
+        return self.keys.take(self.keys.names, order), order
+
+
+def grown(tree: Tree, count: int, fill: float = 0) -> Tree:
+    """Room for `count` items on the last axis, doubling so that growth is cheap."""
+
+    def one(leaf: np.ndarray) -> np.ndarray:
+        size = leaf.shape[-1]
+        if size >= count:
+            return leaf
+        larger = padded(leaf, max(count, 2 * size))
+        larger[..., size:] = fill
+        return larger
+
+    return jax.tree.map(one, tree)
+
+
+def _count(sums: Sums) -> Array:
+    return sums.gram.reshape(-1, sums.gram.shape[-1])[0] if sums.nobs is None else sums.nobs
+
+
+def _merge(spec: Spec, whole: FirstPass, bound: Array, part: FirstPass) -> tuple[FirstPass, Array]:
+    """Add `part` to `whole`, in the shift of whichever first had rows. `bound` adds up the parts' own norms."""
+    shift = jnp.where(_count(whole.sums) > 0, whole.frame.shift, part.frame.shift)
+    gap = jnp.where(_count(part.sums) > 0, part.frame.shift - shift, 0)
+    gram = small.unpack(part.sums.gram)
+    bound += small.diagonal(gram)
+    gram += gap[:, None] * gram[0] + gram[0][:, None] * gap + gap[:, None] * gap * gram[0, 0]
+    if part.sums.gram.ndim == 2:
+        gram = gram[np.triu_indices(spec.terms + 1)]
+    moved = part.sums._replace(gram=gram, magnitude=part.sums.magnitude + jnp.abs(gap) * _count(part.sums))
+    return FirstPass(SolverFrame(shift), jax.tree.map(jnp.add, whole.sums, moved)), bound
+
+
+def _checked(spec: Spec, whole: FirstPass, bound: Array) -> FirstPass:
+    """Where moving a part's shift cancelled digits, a NaN sends the fit to another pass."""
+    lost = small.any_of(bound > spec.trusted * small.diagonal(small.unpack(whole.sums.gram)))
+    return whole._replace(
+        sums=whole.sums._replace(gram=jnp.where(lost, jnp.nan, whole.sums.gram), nobs=_count(whole.sums))
+    )
+
+
+class FirstPasses:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._total: Tree = None
+
+    def add(self, fits: np.ndarray, part: FirstPass) -> None:
+        if self._total is None:
+            self._total = jax.tree.map(lambda a: np.zeros((*a.shape[:-1], 2)), (part, part.frame.shift))
+        self._total = grown(self._total, int(fits.max(initial=0)) + 1)
+        merged = each(bind(_merge, self.spec), *cut(self._total, fits, len(fits)), part)
+        for whole, values in zip(jax.tree.leaves(self._total), jax.tree.leaves(merged), strict=True):
+            whole[..., fits] = values
+
+    def result(self, fits: np.ndarray) -> FirstPass:
+        total = grown(self._total, int(fits.max(initial=0)) + 1)
+        return each(bind(_checked, self.spec), *cut(total, fits, len(fits)))

@@ -1,0 +1,141 @@
+"""What is done to one part of a table. These functions run wherever the part is."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from jaxols.layouts.grouped import Grouped, Labels
+from jaxols.runtime.chunks import cut
+from jaxols.runtime.context import Tree, platform
+from jaxols.solver.driver import Terms
+from jaxols.solver.state import FirstPass, Spec
+from jaxols.tables import coding as codings
+from jaxols.tables import design as designs
+from jaxols.tables import keys, reading
+from jaxols.tables.coding import Coding
+from jaxols.tables.design import Design, Origins
+from jaxols.tables.expressions import Categorical, Factor, Numeric, any_absent
+from jaxols.tables.frames import Frame
+from jaxols.tables.reading import Values
+from jaxols.tables.request import Request
+
+
+class Reader(NamedTuple):
+    request: Request
+    state: dict[str, Any]
+    rows_of: "Reader | None" = None  # only rows that this one can use are used
+
+    def read(self, frame: Frame, groups: np.ndarray) -> Values:
+        values = reading.read(self.request, frame, dict(self.state), groups)
+        if self.rows_of is None:
+            return values
+        return values._replace(absent=any_absent([values.absent, self.rows_of.read(frame, groups).absent]))
+
+
+class Survey(NamedTuple):
+    keys: Frame
+    sizes: np.ndarray
+    values: Values  # without any rows: the kinds of the factors
+    levels: dict[Factor, pa.Array]
+    origins: Origins
+    first: FirstPass | None  # when the part needs nothing that the other parts could change
+
+
+def _without_rows(values: Values) -> Values:
+    def emptied(found: Numeric | Categorical) -> Numeric | Categorical:
+        if isinstance(found, Numeric):
+            return found._replace(parts=[p._replace(values=np.zeros(0), missing=None) for p in found.parts])
+        labels = found.levels.labels if found.levels.ordered else found.levels.labels.take(np.zeros(0, int))
+        return found._replace(levels=found.levels._replace(codes=np.zeros(0, int), labels=labels))
+
+    return Values(
+        {factor: emptied(found) for factor, found in values.factors.items()}, [], None, {}, None, None
+    )
+
+
+def survey(reader: Reader, frame: Frame) -> Survey:
+    request = reader.request
+    groups = keys.groups_of(frame, request.by)
+    values = reader.read(frame, groups.labels.codes)
+    levels, origins = codings.levels_of(values), designs.origins_of(request.formula, values, groups.labels)
+    first = None
+    if not levels and not origins:
+        coding = codings.learn(request.formula, values.factors, levels, 1)
+        design = Design(coding, values, origins, groups.labels.codes)
+        first = Grouped.of(designs.spec_of(coding, values), design, design.fits(groups.labels)).first_pass()
+    found = frame.take(request.by, groups.examples[: len(frame)])
+    return Survey(found, groups.sizes, _without_rows(values), levels, origins, first)
+
+
+class Plan(NamedTuple):
+    """What the survey settled, and the fits that a pass is for."""
+
+    reader: Reader
+    keys: Frame
+    groups: int
+    coding: Coding
+    origins: Origins
+    spec: Spec
+    renumbered: np.ndarray | None = None  # each fit's number in this pass, or −1
+
+
+class _Part(NamedTuple):
+    layout: Grouped
+    fits: np.ndarray  # the pass's number of each of the layout's
+    values: Values
+
+
+def _lay_out(plan: Plan, frame: Frame) -> _Part:
+    groups = keys.find_groups(plan.keys, frame)
+    if (groups < 0).any():
+        raise ValueError("the data changed between two passes: it has a key that it did not have before")
+    values = plan.reader.read(frame, groups)
+    design = Design(plan.coding, values, plan.origins, groups)
+    codes, count = design.fits(Labels(groups, plan.groups))
+    if plan.renumbered is not None:
+        codes = np.r_[plan.renumbered, -1][codes]
+    present = np.zeros(count + 1, bool)
+    present[codes] = True
+    fits = np.flatnonzero(present[:-1])
+    if len(fits) < count:
+        codes = np.append(np.cumsum(present[:-1]) - 1, -1)[codes]
+    return _Part(
+        Grouped.of(plan.spec._replace(platform=platform()), design, Labels(codes, len(fits))), fits, values
+    )
+
+
+def first_pass(plan: Plan, frame: Frame) -> tuple[np.ndarray, FirstPass]:
+    layout, fits, _ = _lay_out(plan, frame)
+    return fits, layout.first_pass()
+
+
+def total(task: tuple[Plan, Terms, Tree], frame: Frame) -> tuple[int, np.ndarray, Tree]:
+    plan, terms, state = task
+    layout, fits, _ = _lay_out(plan, frame)
+    return len(frame), fits, layout.total(terms, cut(state, fits, len(fits)))
+
+
+def cluster_sums(
+    task: tuple[Plan, Terms, Tree, tuple[str, ...]], frame: Frame
+) -> tuple[pa.Table, np.ndarray]:
+    """Each cell's fit and labels, and its sums."""
+    plan, scores, state, names = task
+    layout, fits, values = _lay_out(plan, frame)
+    count, levels = len(plan.coding.formula.responses), [values.labels[name] for name in names]
+    labels = [Labels(np.tile(found.codes, count), len(found.labels)) for found in levels]
+    fit, rows, sums = layout.cluster_sums(scores, cut(state, fits, len(fits)), labels)
+    columns = [
+        fits[fit],
+        *(found.labels.take(label.codes[rows]) for found, label in zip(levels, labels, strict=True)),
+    ]
+    return pa.table(columns, [str(i) for i in range(len(columns))]), sums
+
+
+def per_row(task: tuple[Plan, Terms, Tree], frame: Frame) -> tuple[Frame, Tree]:
+    plan, terms, state = task
+    layout, fits, _ = _lay_out(plan, frame)
+    count = len(plan.coding.formula.responses)
+    results = layout.map(terms, cut(state, fits, len(fits)), count * len(frame))
+    return frame.take(plan.reader.request.by, None), jax.tree.map(lambda a: a.reshape(count, -1), results)

@@ -1,0 +1,42 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxols
+
+
+def under_jit(X, y, weights=None, **options):
+    with (jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64)(True):
+        fit = _jitted(X, y, weights, **options)
+        fit = jax.tree.map(np.asarray, fit)
+    return fit
+
+
+_jitted = jax.jit(jaxols.ols, static_argnames=("intercept", "cov"))
+
+
+def as_groups(X, y, weights=None, intercept=True, cov="classical"):
+    """A batch (fits, rows, regressors) as the groups of a shuffled table."""
+    table = pd.DataFrame({f"x{j}": X[..., j].ravel() for j in range(X.shape[-1])})
+    formula = " + ".join([f"y ~ {int(intercept)}", *table])
+    table = table.assign(
+        y=y.ravel(), w=1 if weights is None else weights.ravel(), g=np.repeat(np.arange(len(y)), y.shape[1])
+    )
+    return jaxols.fit(
+        formula, table.sample(frac=1, random_state=0), "g", None if weights is None else "w", cov
+    )
+
+
+ROUTES = {
+    "arrays": jaxols.ols,
+    "jit": under_jit,
+    "householder": lambda *arguments, **options: jaxols.ols(*arguments, **options, method="householder"),
+    "table": as_groups,
+}
+
+
+@pytest.fixture(params=ROUTES)
+def solve(request):
+    """Each way to fit a batch."""
+    return ROUTES[request.param]

@@ -1,0 +1,168 @@
+"""The GPU's and the TPU's programs, checked on any machine.
+
+They are run on the default device, lowered for both platforms, and, where NVIDIA's compiler and JAX's
+CUDA plugin are installed, compiled for an H100. Scratch memory near the size of the input means a copy.
+"""
+
+import importlib.util
+import os
+import shutil
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import close, statsmodels_fit
+from jax.experimental import topologies
+
+import jaxols
+from jaxols.runtime import chunks
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+# From the card's data sheet.
+H100 = {
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "clock_rate_ghz": 1.98,
+    "threads_per_warp": 32,
+    "threads_per_block_limit": 1024,
+    "threads_per_core_limit": 2048,
+    "registers_per_block_limit": 2**16,
+    "registers_per_core_limit": 2**16,
+    "shared_memory_per_block": 48 * 2**10,
+    "shared_memory_per_block_optin": 227 * 2**10,
+    "shared_memory_per_core": 228 * 2**10,
+    "block_dim_limit_x": 2**31 - 1,
+    "block_dim_limit_y": 2**16 - 1,
+    "block_dim_limit_z": 2**16 - 1,
+    "l2_cache_size": 50 * 2**20,
+    "device_memory_size": 80 * 2**30,
+    "memory_bandwidth": 3350 * 10**9,
+    "cuda_compute_capability": "{ major: 9 }",
+}
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Makes jaxols choose the programs of another platform."""
+    return lambda platform: monkeypatch.setattr(jax, "default_backend", lambda: platform)
+
+
+@pytest.fixture
+def scratch_share(pretend):
+    """The H100's scratch memory for a function, as a share of the size of its arguments."""
+    if not (shutil.which("ptxas") and importlib.util.find_spec("jax_cuda13_plugin")):
+        missing = pytest.fail if os.environ.get("JAXOLS_REQUIRE_CUDA_COMPILER") else pytest.skip
+        missing("needs ptxas, jax-cuda13-plugin and jax-cuda13-pjrt")
+    facts = " ".join(f"{name}: {value}" for name, value in H100.items())
+    config = f'gpu_device_info {{ {facts} }} platform_name: "CUDA" dnn_version_info {{ major: 9 minor: 10 }}'
+    card = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1").devices[0]
+    pretend("gpu")
+
+    def share(function, *arguments):
+        place = jax.sharding.SingleDeviceSharding(card)
+        specs = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), arguments)
+        scratch = jax.jit(function).lower(*specs).compile().memory_analysis().temp_size_in_bytes
+        return scratch / sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(specs))
+
+    return share
+
+
+def statistics(X, y, weights=None, cov="classical"):
+    fit = jaxols.ols(X, y, weights, cov=cov)
+    return fit.coef, fit.std_error, fit.p_value, fit.r2
+
+
+def shapes(*dimensions, dtype="float64"):
+    return [jax.ShapeDtypeStruct(shape, dtype) for shape in dimensions]
+
+
+def host_programs(monkeypatch, job):
+    """The kernels that a job on host data sends to the device, with their arguments."""
+    programs, run = {}, chunks.run
+
+    def noting(kernel, *arguments):
+        programs.setdefault(kernel, arguments)
+        return run(kernel, *arguments)
+
+    monkeypatch.setattr(chunks, "run", noting)
+    job()
+    return programs
+
+
+def panel(rng, rows):
+    table = pd.DataFrame(rng.normal(size=(rows, 4)), columns=["y", "a", "b", "c"])
+    return table.assign(g=np.arange(rows) // 200, firm=np.arange(rows) % 9)
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_dense_programs_lower(pretend, platform, dtype):
+    def everything(X, y, w):
+        fit = jaxols.ols(X, y, w, cov=jaxols.HAC(2))
+        textbook = jaxols.ols(X, y, method="householder")
+        gradient = jax.grad(lambda X: jaxols.ols(X[0], y).p_value.sum())(X)
+        return fit.p_value, fit.f_p_value, fit.conf_int(), textbook.coef, gradient
+
+    pretend(platform)
+    target = "cuda" if platform == "gpu" else platform
+    exported = jax.export.export(jax.jit(everything), platforms=[target])(
+        *shapes((64, 50, 2), (64, 50), (64, 50), dtype=dtype)
+    )
+    assert exported.platforms == (target,) and exported.out_avals[0].dtype == dtype
+    assert platform == "gpu" or dtype == "float64" or "xf64" not in exported.mlir_module()
+
+
+def test_table_programs_lower(monkeypatch, rng):
+    def job():
+        table = panel(rng, 1000).assign(c=lambda t: t.a + 1e-6 * t.c)
+        jaxols.fit("y ~ a + c", table, "g", cov=jaxols.Cluster("firm")).tidy()
+        jaxols.rolling("y ~ a", table, "g", window=20).tidy()
+
+    programs = host_programs(monkeypatch, job)
+    assert len(programs) >= 8
+    for kernel, arguments in programs.items():
+        assert jax.export.export(jax.jit(kernel), platforms=["cuda", "tpu"])(*arguments).platforms == (
+            "cuda",
+            "tpu",
+        )
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_other_platforms_programs_give_the_same_answers(pretend, rng, platform, shared):
+    X, y = rng.normal(size=(2**14, 16, 3)), rng.normal(size=(2**14, 16))
+    X[1, :, 2], X[2, :, 0], y[3, 0] = X[1, :, 0], X[2, :, 0] + 1e7, np.nan
+    pretend(platform)
+    coef, _, p_value, _ = jax.jit(lambda *a: statistics(*a))(X[0] if shared else X, y)
+    for i in (0, 3):
+        close(p_value[i], statsmodels_fit(X[0 if shared else i], y[i]).pvalues)
+    if not shared:
+        close(coef[1], [*statsmodels_fit(X[1, :, :2], y[1]).params, np.nan])
+        close(coef[2, 1:], statsmodels_fit(X[2] - [1e7, 0, 0], y[2]).params[1:])
+
+
+@pytest.mark.parametrize(
+    ("fits", "rows", "terms"),
+    [(2**20, 32, 3), (2**19, 64, 4), (2**17, 256, 8), (2**14, 1024, 16), (2048, 4096, 32), (1, 2**26, 4)],
+)
+def test_h100_dense_fits_do_not_copy_their_input(scratch_share, fits, rows, terms):
+    assert scratch_share(lambda *a: statistics(*a), *shapes((fits, rows, terms - 1), (fits, rows))) < 0.5
+
+
+def test_h100_many_responses_do_not_copy_their_input(scratch_share):
+    assert scratch_share(lambda *a: statistics(*a), *shapes((256, 7), (2**20, 256))) < 1
+
+
+@pytest.mark.parametrize(("window", "bound"), [(None, 2), (60, 8)], ids=["grouped", "rolling"])
+def test_h100_table_chunks_need_a_few_times_their_size(scratch_share, monkeypatch, rng, window, bound):
+    table, formula = panel(rng, 400_000), "y ~ a + b + c"
+    programs = host_programs(
+        monkeypatch,
+        lambda: (
+            jaxols.rolling(formula, table, "g", window=window) if window else jaxols.fit(formula, table, "g")
+        ),
+    )
+    kernel = max(programs, key=lambda kernel: sum(a.size for a in jax.tree.leaves(programs[kernel])))
+    assert scratch_share(kernel, *programs[kernel]) < bound

@@ -1,0 +1,42 @@
+"""New sizes must not compile new programs."""
+
+import jax.monitoring
+import numpy as np
+import pytest
+
+import jaxols
+
+_compilations = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **__: (
+        _compilations.append(event) if event.endswith("jaxpr_to_mlir_module_duration") else None
+    )
+)
+
+
+def table(rng, rows):
+    return {
+        "g": rng.integers(rng.integers(2, rows // 10), size=rows),
+        "x": rng.normal(size=rows),
+        "y": rng.normal(size=rows),
+    }
+
+
+JOBS = {
+    "single fits": lambda rng, rows: jaxols.ols(rng.normal(size=(rows, 6)), rng.normal(size=rows)).p_value,
+    "batches": lambda rng, rows: (
+        jaxols.ols(rng.normal(size=(rows, 21, 6)), rng.normal(size=(rows, 21))).p_value
+    ),
+    "groups": lambda rng, rows: jaxols.fit("y ~ 0 + x", table(rng, rows), by="g").tidy(),
+    "windows": lambda rng, rows: jaxols.rolling("y ~ 0 + x", table(rng, rows), window=rows // 3).p_value,
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_300_sizes_compile_a_few_programs(name):
+    rng, before = np.random.default_rng(0), len(_compilations)
+    jax.jit(lambda x: x + 1)(0)  # proves that compilations are heard
+    assert len(_compilations) == before + 1
+    for rows in range(50, 350):
+        JOBS[name](rng, rows)
+    assert len(_compilations) - before <= 16
