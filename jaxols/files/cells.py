@@ -76,7 +76,8 @@ def form_of(cell: str) -> str:
 def as_number(cell: str, decimal: str) -> str:
     """Null for a marker. `translate` drops the characters that it has no replacement for."""
     group = "," if decimal == "." else "."
-    return f"TRY_CAST(translate({cell}, '−{decimal}{group} ''’\u00a0\u202f', '-.') AS DOUBLE)"
+    general = f"TRY_CAST(translate({cell}, '−{decimal}{group} ''’\u00a0\u202f', '-.') AS DOUBLE)"
+    return f"coalesce(TRY_CAST({cell} AS DOUBLE), {general})" if decimal == "." else general
 
 
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")

@@ -76,10 +76,10 @@ def _decimal_mark(survey: Survey, column: str) -> str:
     forms, given = survey.forms(column), survey.settings.decimal_mark
     shown = {mark: forms[form] for form, mark in _MARKS.items() if form in forms}
     if given and (other := [seen for mark, seen in shown.items() if mark != given]):
-        raise ValueError(f"column {quoted(column)} holds {other[0]}, whose decimal mark is not '{given}'")
+        raise ValueError(f"column {quoted(column)} holds {other[0]}, but the decimal mark is '{given}'")
     if len(shown) > 1:
         raise ValueError(
-            f"column {quoted(column)} mixes decimal points and commas: {shown['.']} and {shown[',']}; use one kind"
+            f"column {quoted(column)} mixes decimal points and commas: {shown['.']} and {shown[',']}"
         )
     if given:
         return given
@@ -159,7 +159,7 @@ def _dates(survey: Survey, column: str) -> Conversion | None:
             if example is not None:
                 raise ValueError(
                     f"column {quoted(column)} holds {quoted(example)} in {label}, where the day or the "
-                    f"month may come first; give {option('date_format', 'day-first')}, 'month-first' or 'text'"
+                    f"month may come first; give {option('date_format', 'day-first')} or 'month-first'"
                 )
     return best.conversion()
 

@@ -18,6 +18,7 @@ from jaxols.tables.text import printable, quoted
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _SPACES = " \t\u00a0"
 _FIRST_ROWS = 50
+_TOTAL = r"(?i)^\s*(grand )?totals?:?\s*\z"
 _PARAMETER = re.compile(r"\$([a-z]+)")
 
 # No comments, as a key may start with #, and only double quotes, as one may start with an apostrophe.
@@ -38,27 +39,50 @@ def _filled(row: Sequence[str | None]) -> int:
     return sum(bool(cell and cell.strip()) for cell in row)
 
 
+def _count_titles(rows: Sequence[Sequence[str | None]]) -> int:
+    """Spreadsheets pad a title with separators, so the header is the first row that is mostly filled."""
+    widest = max(map(_filled, rows))
+    most_in_title = widest // 2
+    first_wide = next((row for row in rows if _filled(row) > 2), None)
+    if first_wide and not any(re.match(r"\s*[-+.]?\d", cell or "") for cell in first_wide):
+        most_in_title = max(most_in_title, 2)  # such as "Exported by, Jane"
+    # pandas and R leave the first column without a name.
+    return next(
+        index
+        for index, row in enumerate(rows)
+        if _filled(row) > most_in_title or (row[0] == "" and _filled(row) == widest - 1 > 0)
+    )
+
+
+class _LineBreakInCell(ValueError):
+    """DuckDB then pads short rows only on one thread."""
+
+
+class _Unsplittable(ValueError):
+    """A quote is left open, or line ends are mixed, which a recoded copy evens out."""
+
+
 class Delimited:
     """Queries read the table `cells`, whose columns are c0, c1, …; users' text is only ever a parameter."""
 
     def __init__(self, file: File, settings: Settings) -> None:
         self.label = file.label
-        self._file = file.in_utf8(settings.encoding) if settings.encoding else file
+        self._is_recoded = self._is_checked = False
         self._parameters: dict[str, Any] = {
-            "path": glob.escape(str(self._file.path)),
-            "compression": self._file.compression or "none",
             "separator": settings.separator,
             "skip": settings.skip,
             "never": "\x1f\x1e",
             "header": False,
             "parallel": False,
         }
+        self._read_from(file)
+        if settings.encoding:
+            self._recode(settings.encoding)
         self._sniff()
         self.separator: str = self._parameters["separator"]
         names = self._find_header(exact=settings.skip is not None)
         self.header = Header(names, file.label)
         self._parameters.update(header=True, parallel=True)
-        self._checked = False
 
     @contextmanager
     def _running(self, sql: str, **parameters: Any) -> Iterator[duckdb.DuckDBPyRelation]:
@@ -79,16 +103,15 @@ class Delimited:
 
     def _explained(self, error: str) -> ValueError:
         if "null_padding in conjunction with quoted new lines" in error:
-            return _NeedsOneThread()
+            return _LineBreakInCell()
         if "unicode" in error.lower():
             return ValueError(
                 f"{self.label} is not UTF-8 text; name its encoding, such as 'utf-16', or for a Western "
                 f"Windows file {option('encoding', 'cp1252')}"
             )
         if "sniffing" in error or "state machine" in error:
-            return ValueError(
-                f"{self.label} cannot be split into rows: a quote is left open, or line ends are mixed. "
-                f"For the latter, give {option('encoding', 'utf-8')}, which also evens out line ends"
+            return _Unsplittable(
+                f"{self.label} cannot be split into rows; look for a quote that is left open"
             )
         lines = [line.strip() for line in error.split("Possible")[0].splitlines() if line.strip()]
         return ValueError(
@@ -99,9 +122,21 @@ class Delimited:
         try:
             with self._running(sql, **parameters) as result:
                 return result.fetchall()
-        except _NeedsOneThread:
+        except _LineBreakInCell:
             self._parameters["parallel"] = False
-            return self._fetch(sql, **parameters)
+        except _Unsplittable:
+            if self._is_recoded:
+                raise
+            self._recode("utf-8")
+        return self._fetch(sql, **parameters)
+
+    def _recode(self, encoding: str) -> None:
+        self._read_from(self._file.in_utf8(encoding))
+        self._is_recoded = True
+
+    def _read_from(self, file: File) -> None:
+        self._file = file
+        self._parameters.update(path=glob.escape(str(file.path)), compression=file.compression or "none")
 
     def _sniff(self) -> None:
         if not self._file.size:
@@ -123,24 +158,19 @@ class Delimited:
         return self._fetch(f"SELECT * FROM {_ROWS} LIMIT {count}", skip=skip)
 
     def _find_header(self, exact: bool) -> list[str]:
-        """Spreadsheets pad a title with separators, so the header is the first row that is mostly filled."""
         skip = self._parameters["skip"]
         rows = self._first_rows(1 if exact else _FIRST_ROWS, skip)
-        widest = max(map(_filled, rows), default=0)
-        if not widest:
+        if not any(map(_filled, rows)):
             raise ValueError(f"{self.label} has no header row")
-        above = next(i for i, row in enumerate(rows) if _filled(row) > widest / 2 or _is_indexed(row, widest))
+        above = _count_titles(rows)
+        titles, start = rows[:above], rows[above : above + 2]
+        # `skip` counts blank lines too, which are not among the rows: go on until the header would be lost.
         skip += above
-        # `skip` counts blank lines, which are not among the rows.
-        while (later := self._first_rows(2, skip + 1)) and self._is_header(later, rows[above:], rows[:above]):
+        while (later := self._first_rows(2, skip + 1)) and (later[0] in titles or later == start):
             skip += 1
         self._parameters["skip"] = skip
-        cells = [cell.strip() for cell in rows[above] if cell is not None]
+        cells = [cell.strip() for cell in start[0] if cell is not None]
         return [cell or f"column{i + 1}" for i, cell in enumerate(cells)]
-
-    @staticmethod
-    def _is_header(later: list[Any], from_header: list[Any], titles: list[Any]) -> bool:
-        return later[0] in titles or later[: len(from_header)] == from_header[:2]
 
     def _with_cells(self, sql: str) -> str:
         every = ", ".join(self._parameters["columns"])
@@ -149,34 +179,38 @@ class Delimited:
         )
         return f"WITH cells AS (SELECT * FROM {_ROWS} WHERE {filled}) {sql}"
 
-    def _check_lengths(self) -> None:
+    def _check_rows(self) -> None:
+        """Refuse a row of the wrong length, and a spreadsheet's row of totals. Many "Total"s are a key."""
         width, cells = len(self.header.names), list(self._parameters["columns"])
-        wrong = f"c{width - 1} IS NULL OR trim(concat('', {', '.join([*cells[width:], 'NULL'])})) <> ''"
-        for row in self._fetch(self._with_cells(f"SELECT * FROM cells WHERE {wrong} LIMIT 1")):
-            found = [cell for cell in row if cell is not None]
-            header = quoted(self.separator.join(self.header.names))
-            raise ValueError(
-                f"{self.label} has {width} columns in its header ({header}), but "
-                f"{len(found)} in the row {quoted(self.separator.join(found))}. Correct or remove that row; "
-                f"or if the header is further down, skip the lines above it, as in {option('skip', 3)}"
+        misshapen = f"c{width - 1} IS NULL OR trim(concat({', '.join(['NULL', *cells[width:]])})) <> ''"
+        suspects = self._fetch(
+            self._with_cells(
+                f"SELECT {misshapen} AS misshapen, count(*), first([{', '.join(cells)}]) FROM cells "
+                f"WHERE {misshapen} OR regexp_matches(c0, '{_TOTAL}') GROUP BY 1 ORDER BY 1 DESC"
             )
-        self._checked = True
+        )
+        for is_misshapen, count, padded in suspects:
+            found = [cell for cell in padded if cell is not None]
+            row, header = (quoted(self.separator.join(line)) for line in (found, self.header.names))
+            if is_misshapen:
+                raise ValueError(
+                    f"{self.label} has {width} columns in its header ({header}), but {len(found)} in the row "
+                    f"{row}. Correct or remove that row; or if the header is further down, skip the lines "
+                    f"above it, as in {option('skip', 3)}"
+                )
+            if count == 1:
+                raise ValueError(
+                    f"{self.label} has a row of totals, {row}, which would be fitted as an observation; "
+                    "remove it, or rename it if it is one"
+                )
+        self._is_checked = True
 
     def query(self, sql: str, **parameters: Any) -> list[Any]:
-        if not self._checked:
-            self._check_lengths()
+        if not self._is_checked:
+            self._check_rows()
         return self._fetch(self._with_cells(sql), **parameters)
 
     def stream(self, sql: str, rows: int, **parameters: Any) -> Iterator[pa.RecordBatch]:
         with self._running(self._with_cells(sql), **parameters) as result:
             reader = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader
             yield from reader(rows)
-
-
-def _is_indexed(row: Sequence[str | None], widest: int) -> bool:
-    """Whether a header lacks only the name of its first column, as pandas and R write it."""
-    return row[0] == "" and _filled(row) == widest - 1 > 0
-
-
-class _NeedsOneThread(ValueError):
-    """DuckDB pads short rows in parallel only if no cell has a line break."""

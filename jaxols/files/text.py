@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
+import numpy as np
 import pyarrow as pa
 
 from jaxols.files.conversions import conversion
@@ -27,8 +28,18 @@ class TextFiles:
         self, index: int, wanted: Sequence[Wanted], schema: pa.Schema, rows: int
     ) -> Iterator[pa.Table]:
         survey, file = self._survey, self._survey.files[index]
-        cells = [f"{survey.cell(f'c{file.header.position(w.column)}')} AS v{i}" for i, w in enumerate(wanted)]
-        values = [self._conversion(want).sql(f"v{i}") for i, want in enumerate(wanted)]
-        sql = f"SELECT {', '.join(values)} FROM (SELECT {', '.join(cells)} FROM cells)"
-        for batch in file.stream(sql, rows, **survey.parameters):
-            yield pa.table(batch.columns, schema.names).cast(schema)
+        # Columns that are read alike share one expression: DuckDB takes minutes to plan thousands.
+        alike: dict[str, list[Wanted]] = {}
+        for want in wanted:
+            alike.setdefault(self._conversion(want).sql("v"), []).append(want)
+        lists = []
+        for value, group in alike.items():
+            raw = ", ".join(f"c{file.header.position(want.column)}" for want in group)
+            lists.append(f"[{value} FOR v IN [{survey.cell('raw')} FOR raw IN [{raw}]]]")
+        for batch in file.stream(f"SELECT {', '.join(lists)} FROM cells", rows, **survey.parameters):
+            columns = {
+                want.name: values.take(np.arange(position, len(values), len(group)))
+                for group, values in zip(alike.values(), (c.flatten() for c in batch.columns), strict=True)
+                for position, want in enumerate(group)
+            }
+            yield pa.table([columns[name] for name in schema.names], schema.names).cast(schema)
