@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import jaxols
-from jaxols.cli import options
+from jaxols.cli import options, scope
 from jaxols.files import Files
 from jaxols.inference import covariance
 from jaxols.inference.multiple import adjust_p
@@ -82,7 +82,9 @@ class _Fit(Model):
     def fit(self, files: Files) -> Any:
         job = self.job
         responses = job.responses[0] if len(job.responses) == 1 else job.responses or None
-        return jaxols.fit(job.formula, files, job.by or None, job.weights, self._cov, responses=responses)
+        return scope.call_plainly(
+            jaxols.fit, job.formula, files, job.by or None, job.weights, self._cov, responses=responses
+        )
 
     def table(self, result: Any, option: str) -> Any:
         job = self.job
@@ -119,7 +121,8 @@ class _Rolling(Model):
     def fit(self, files: Files) -> Any:
         job = self.job
         window = None if job.window == "expanding" else _rows_or_duration(job.window)
-        return jaxols.rolling(
+        return scope.call_plainly(
+            jaxols.rolling,
             job.formula,
             files,
             by=job.by or None,
@@ -143,7 +146,9 @@ class _FamaMacBeth(Model):
     job: options.FamaMacBeth
 
     def fit(self, files: Files) -> Any:
-        return jaxols.fama_macbeth(self.job.formula, files, self.job.time, self.job.lags, self.job.weights)
+        return scope.call_plainly(
+            jaxols.fama_macbeth, self.job.formula, files, self.job.time, self.job.lags, self.job.weights
+        )
 
     def table(self, result: Any, option: str) -> Any:
         return result.periods.glance() if option == "glance" else result.tidy(self.job.level)

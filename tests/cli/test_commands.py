@@ -154,6 +154,7 @@ def test_progress_shows_in_a_terminal(jaxols, panel, monkeypatch):
         ([*FIT, "--device", "gpu:99"], "gpu"),
         ([*FIT, "--device", "abacus"], "--device must be"),
         (["rolling", *FIT[1:]], "--window"),
+        (["rolling", "panel.csv", "y ~ I(x * window)", "--window", 6], "'window'"),
         (["check", "panel.csv"], "both data and a formula"),
         (["run", "absent.toml"], "absent.toml"),
     ],
