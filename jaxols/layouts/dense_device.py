@@ -13,7 +13,7 @@ from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_partitioned, is_traced
 from jaxols.solver import passes, small
-from jaxols.solver.blocks import Block, cross, sum_rows
+from jaxols.solver.blocks import Block, cross
 from jaxols.solver.driver import Step, Terms
 from jaxols.solver.state import FirstPass, Frame, Rows, Solution, Spec, Sums, Todo
 
@@ -148,7 +148,7 @@ def _wide_sums(spec: Spec, batch: Batch, fits: int) -> Sums:
     edges = [*[jnp.ones_like(y)] * spec.intercept, y]
     corner = passes.plain(spec, False, Rows(dense.block_of(*edges), weights), Frame())
     left = X if weights is None else weights[..., None] * X
-    sides = [side.T for side in sum_rows([(left * edge[..., None]).mT for edge in edges])]
+    sides = [(left * edge[..., None]).sum(1).T for edge in edges]
     corners, inner = small.unpack(corner.gram), cross(left, X)
 
     def line(edge_entries: Array, middle: Array) -> Array:

@@ -34,6 +34,11 @@ class Factor:
     def column(cls, name: str) -> "Factor":
         return cls(name, (name,))
 
+    @property
+    def is_factor_of_column(self) -> bool:
+        """Whether it is C(column, ...), which needs the column's labels and no arithmetic."""
+        return len(self.columns) == 1 and bool(re.fullmatch(r"C\(_0(, (?!.*\b_0\b).*)?\)", self.code or ""))
+
 
 class Numeric(NamedTuple):
     """A factor's values: one column, or several with the names of their `fields`."""
@@ -171,7 +176,7 @@ def evaluate(
         return Categorical(levels)
 
     raw = [frame.column(name) for name in factor.columns]
-    if len(raw) == 1 and re.fullmatch(r"C\(_0(, (?!.*\b_0\b).*)?\)", factor.code):
+    if factor.is_factor_of_column:
         call = _run(factor, [None], state, groups)
         if isinstance(call, _Call) and call.data is None:
             return Categorical(columns.as_levels(factor.columns[0], raw[0]), *call[1:])
@@ -212,7 +217,7 @@ def _series(values: Numbers | Levels, raw: Any, exact: bool = False) -> Any:
     import pandas as pd
 
     if isinstance(values, Levels):
-        labels = np.append(values.labels.to_numpy(zero_copy_only=False).astype(object), None)
+        labels = np.array([*values.labels.to_pylist(), None], object)
         return pd.Series(labels[values.codes], dtype=object)
     if values.ticks is not None and not pa.types.is_time(raw.type):
         return raw.to_pandas(date_as_object=False)

@@ -128,7 +128,7 @@ class Frame:
         A key that has the name of a result gets "_key" appended.
         """
         if self.as_pandas:
-            rows = next((len(c) for c in columns.values() if isinstance(c, np.ndarray)), 1)
+            rows = next((len(c.index if isinstance(c, Picked) else c) for c in columns.values()), 1)
             keys = Frame(_to_pandas(self.native))
             return (keys if self.names else keys.repeated(1, rows)).with_results(columns)
         taken = {*self.names, *columns}

@@ -69,7 +69,9 @@ def _open_files(
     wanted = {name: columns[name] for name in request.columns}
     rows = min(2**20, max(BATCH_VALUES // len(wanted), 1))
     numeric = [*responses, *filter(None, [request.weights])]
-    keys = [name for name in (*request.by, *request.clusters) if name not in numeric]
+    levels = [factor.columns[0] for factor in request.formula.factors if factor.is_factor_of_column]
+    computed = {name for f in request.formula.factors if not f.is_factor_of_column for name in f.columns}
+    keys = [name for name in (*request.by, *request.clusters, *levels) if name not in {*numeric, *computed}]
     return request, partial(files.batches, wanted, keys, numeric, rows)
 
 
