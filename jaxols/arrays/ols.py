@@ -14,7 +14,7 @@ from jaxols.arrays.result import Fit
 from jaxols.inference import covariance
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import HAC, Cluster, Covariance
-from jaxols.inference.fitting import Fitted, finish, fit_layout
+from jaxols.inference.fitting import Fitted, finish, fit_layout, shortcut
 from jaxols.layouts import dense, responses
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
@@ -114,6 +114,9 @@ def _fit_share(
 
 def fit_flat(flat: inputs.Flat, cov: Covariance, units: Units | None) -> Fitted:
     """Fit a batch of concrete arrays."""
+    if not flat.shares_design and (function := shortcut(flat.layout.spec, cov)):
+        first, found = flat.layout.first_pass_and(function, units)
+        return fit_layout(flat.layout, first, cov, units, found)
     first = _start(flat)
     if isinstance(first, FirstPass):
         return fit_layout(flat.layout, first, cov, units)

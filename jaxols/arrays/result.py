@@ -51,7 +51,8 @@ class Fit(Statistics):
 
     @lazy
     def _leaves(self) -> Fitted:
-        return self._public(self._fitted._replace(state=self._model.solution))
+        found = self._fitted.estimates._replace(p_value=None)  # the same leaves, however it was fitted
+        return self._public(self._fitted._replace(estimates=found, state=self._model.solution))
 
     @lazy
     def _shape(self) -> tuple[int, ...]:  # type: ignore[override]

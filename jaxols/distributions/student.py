@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +16,12 @@ _NEWTON_STEPS = 6
 _ERFCX_SCALE = 4.0
 
 
-def _polynomial(coefficients: list[float], x: Array) -> Array:
-    value = jnp.full_like(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        value = value * x + coefficient
-    return value
+def _polynomial(coefficients: list[Any], x: Array) -> Array:
+    """By Estrin's scheme, whose steps do not wait for each other as Horner's do."""
+    while len(coefficients) > 1:
+        paired = [low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+        coefficients, x = paired + coefficients[2 * len(paired) :], x * x
+    return coefficients[0]
 
 
 @cache
@@ -70,24 +72,25 @@ def _log_tail_and_slope(t: Array, df: Array) -> tuple[Array, Array]:
     for i in reversed(range(_SERIES_TERMS)):  # Horner's rule over a common denominator
         above, below = (a + (i + 1)) * step, (a + (i + 0.5)) * step
         numerator, denominator = numerator * above, denominator * below
-        series = series * x * below + numerator
+        series = series * (x * below) + numerator
     normaliser = jnp.sqrt(big / math.pi) / ((a + _SERIES_TERMS) * denominator)
     head = normaliser * series * capped * root_x
 
-    u = big * w
-    root_u = jnp.sqrt(u)
+    root_u = jnp.sqrt(big * w)
     shrink = 1 / (root_u + _ERFCX_SCALE)
-    gamma = _polynomial(_erfcx_polynomial(), (root_u - _ERFCX_SCALE) * shrink) * shrink
+    erfcx = _polynomial(_erfcx_polynomial(), (root_u - _ERFCX_SCALE) * shrink) * shrink
     taylor, integrals = _expansion()
-    rest, power = gamma, root_u / math.sqrt(math.pi)
+    whole = _polynomial(integrals, step * step)
     small_w = jnp.minimum(w, 8)  # beyond this the factor x^big has made the rest negligible
+    gamma, extra, power = 0.0, 0.0, step  # what each incomplete gamma function adds to its share of erfcx
     for i, coefficient in enumerate(taylor[1:]):
         order = 2 * i + 0.5
-        gamma = (order * (order + 1) * step * gamma + (small_w + (order + 1) * step) * power) * step
-        rest, power = rest + coefficient * gamma, power * small_w * small_w
-    scaled = head + rest * x ** (_SERIES_TERMS - 1) * root_x * jnp.sqrt(root_x)
+        gamma = order * (order + 1) * (step * step) * gamma + (small_w + (order + 1) * step) * power
+        extra, power = extra + coefficient * gamma, power * (small_w * small_w)
+    rest = whole * erfcx + root_u * (extra * math.pi**-0.5)
+    scaled = head + rest * (x ** (_SERIES_TERMS - 1) * root_x * jnp.sqrt(root_x))
 
-    log_p = jnp.log(scaled / _polynomial(integrals, step * step)) - a * w
+    log_p = jnp.log(scaled * (1 / whole)) - a * w
     slope = normaliser * numerator * jnp.sqrt(df) * root_x / scaled
     return jnp.where(t == 0, 0, jnp.minimum(log_p, 0)), jnp.where(is_capped, df / t, slope)
 

@@ -168,7 +168,8 @@ def meat_of(cov: Covariance, layout: RowLayout, solution: Solution) -> Meat | No
     """The robust covariance, or None for the classical one. A Cluster's labels are in the layout's own form."""
     if isinstance(cov, Cluster):
         ways = [cov.by] if len(cov.by) == 1 else [cov.by[:1], cov.by[1:], cov.by]
-        return each(_cluster_meat, solution, [layout.cluster_gram(_scores, solution, way) for way in ways])
+        components = [layout.cluster_gram(_scores, solution, way) for way in ways]
+        return each(_cluster_meat, solution, components, columns=layout.spec.columns)
     if cov == "classical":
         return None
     pinned = None
@@ -178,4 +179,4 @@ def meat_of(cov: Covariance, layout: RowLayout, solution: Solution) -> Meat | No
         gram, count = layout.total(bind(_white_terms, {"HC2": 1, "HC3": 2}.get(cov, 0)), solution)
         if count is not None and (is_traced(count) or count.any()):
             pinned = layout.total(_pinned_terms, solution)
-    return each(bind(_plain_meat, cov == "HC1"), solution, gram, pinned)
+    return each(bind(_plain_meat, cov == "HC1"), solution, gram, pinned, columns=layout.spec.columns)

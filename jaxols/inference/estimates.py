@@ -10,7 +10,8 @@ from jaxols.inference import basis
 from jaxols.inference.basis import Model, Units
 from jaxols.inference.status import Status
 from jaxols.runtime import safe
-from jaxols.runtime.context import Array, OptionalArray
+from jaxols.runtime.context import Array, OptionalArray, bind
+from jaxols.runtime.unrolling import stored, unrolled
 from jaxols.solver import small, updates
 from jaxols.solver.state import FirstPass, Spec
 
@@ -21,12 +22,14 @@ class Estimates(NamedTuple):
     coef: Array  # (p, fits)
     std_error: Array  # (p, fits)
     sigma: Array
-    odds: Array  # explained over residual sum of squares, which keeps the digits of both R² and F
+    r2: Array
+    odds: Array  # explained over residual sum of squares, which keeps the digits of F when R² is near 1
     nobs: Array
     rank: Array
     status: Array
     log_weight: OptionalArray
     df_test: OptionalArray  # None when it is the residual degrees of freedom
+    p_value: OptionalArray = None  # (p, fits), if it was cheaper to compute at once
 
 
 def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
@@ -60,6 +63,7 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
         coef=safe.or_nan(usable & design.kept, basis.coefficients(spec, model) * to_user),
         std_error=safe.or_nan(has_error & design.kept, errors * to_user),
         sigma=safe.or_nan(usable & (df > 0), sigma),
+        r2=safe.or_nan(usable, jnp.where(jnp.isinf(odds), 1, safe.divide(odds, 1 + odds))),
         odds=safe.or_nan(usable, odds),
         nobs=for_all(design.nobs.astype(int)),
         rank=for_all(jnp.where(usable, rank, 0).astype(jnp.int32)),
@@ -69,13 +73,15 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
     )
 
 
-def estimate_at_once(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
-    """From the first pass, without storing a factorisation. Fits that need more come back UNSETTLED."""
+def _from_first_pass(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
     return estimate(spec, first.sums.log_weight is not None, Model(updates.start(spec, first), None, units))
 
 
-def r_squared(odds: Array) -> Array:
-    return jnp.where(jnp.isinf(odds), 1, safe.divide(odds, 1 + odds))
+def estimate_at_once(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
+    """From the first pass, without storing a factorisation. Fits that need more come back UNSETTLED."""
+    found = unrolled(bind(_from_first_pass, spec), spec.columns)(first, units)
+    coef, std_error, df = stored((found.coef, found.std_error, found.nobs - found.rank))
+    return found._replace(p_value=p_value(coef, std_error, df))
 
 
 class Goodness(NamedTuple):
@@ -109,16 +115,13 @@ def goodness(
     )
 
 
-class Significance(NamedTuple):
-    t_value: Array
-    log_p_value: Array
-    p_value: Array
-
-
-def significance(coef: Array, std_error: Array, df: Array) -> Significance:
+def log_p_value(coef: Array, std_error: Array, df: Array) -> Array:
     t = safe.divide(coef, std_error)
-    log_p = student.log_p(t, jnp.broadcast_to(df.astype(t.dtype), t.shape))
-    return Significance(t, log_p, jnp.exp(log_p))
+    return student.log_p(t, jnp.broadcast_to(df.astype(t.dtype), t.shape))
+
+
+def p_value(coef: Array, std_error: Array, df: Array) -> Array:
+    return jnp.exp(log_p_value(coef, std_error, df))
 
 
 def f_p_value(f: Array, df_num: Array, df_den: Array) -> Array:

@@ -1,5 +1,6 @@
 """From a layout's first pass to its estimates."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxols.inference.basis import Meat, Model, Units
@@ -7,9 +8,11 @@ from jaxols.inference.covariance import Covariance, RowLayout, meat_of
 from jaxols.inference.estimates import Estimates, estimate, estimate_at_once
 from jaxols.inference.status import Status
 from jaxols.runtime.chunks import each
-from jaxols.runtime.context import bind
-from jaxols.solver import driver, small
+from jaxols.runtime.context import bind, largest
+from jaxols.solver import driver
 from jaxols.solver.state import FirstPass, Solution, Spec
+
+_CHEAP_COLUMNS = 40  # up to here, a factorisation costs less to repeat than to store
 
 
 class Fitted(NamedTuple):
@@ -32,15 +35,21 @@ def finish(
 ) -> Fitted:
     """Estimates from a solution that has had all its passes."""
     spec, model = layout.spec, Model(solution, meat_of(cov, layout, solution), units)
-    return Fitted(each(bind(estimate, spec, weighted), model), solution, model.meat, units)
+    return Fitted(each(bind(estimate, spec, weighted), model, columns=spec.columns), solution, model.meat, units)
 
 
-def fit_layout(layout: RowLayout, first: FirstPass, cov: Covariance, units: Units | None = None) -> Fitted:
-    """Fit concrete data, given its first pass."""
-    spec, size = layout.spec, layout.spec.terms + 1
-    if cov == "classical" and size <= small.NARROW:
-        estimates = each(bind(estimate_at_once, spec), first, units, workspace=size**2)
-        if estimates.status.max(initial=0).item() < Status.UNSETTLED:
-            return Fitted(estimates, first, None, units)
-    solution = driver.settle(layout, driver.solve(spec, first))
+def shortcut(spec: Spec, cov: Covariance) -> Callable[[FirstPass, Units | None], Estimates] | None:
+    """The function from a first pass to estimates, if those may be all that a batch needs."""
+    return bind(estimate_at_once, spec) if cov == "classical" and spec.columns <= _CHEAP_COLUMNS else None
+
+
+def fit_layout(
+    layout: RowLayout, first: FirstPass, cov: Covariance, units: Units | None, found: Estimates | None = None
+) -> Fitted:
+    """Fit concrete data, given its first pass, and what the `shortcut` `found` if the layout has applied it."""
+    if found is None and (function := shortcut(layout.spec, cov)):
+        found = each(function, first, units)
+    if found is not None and largest(found.status) < Status.UNSETTLED:
+        return Fitted(found, first, None, units)
+    solution = driver.settle(layout, driver.solve(layout.spec, first))
     return finish(layout, solution, first.sums.log_weight is not None, cov, units)

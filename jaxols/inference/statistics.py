@@ -1,5 +1,6 @@
 """The named statistics that every kind of result has."""
 
+import math
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from jaxols.distributions import student
 from jaxols.inference import estimates, linear
 from jaxols.inference.basis import Model
 from jaxols.inference.fitting import Fitted
+from jaxols.runtime import safe
 from jaxols.runtime.chunks import each
 from jaxols.runtime.context import Array, Tree, bind, computing, is_traced, on_device
 from jaxols.runtime.outputs import Delivery
@@ -83,6 +85,11 @@ def critical_value(level: float, df: Array) -> Array:
     return each(_quantile, np.array([level]), distinct)[position]
 
 
+def t_value(coef: Array, error: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return each(safe.divide, coef, error) if on_device(coef) else coef / error
+
+
 def interval(centre: Array, error: Array, critical: Array) -> tuple[Array, Array]:
     with computing(centre), np.errstate(invalid="ignore"):
         return centre - critical * error, centre + critical * error
@@ -113,11 +120,11 @@ def check_restrictions(weights: Array) -> None:
 
 
 def _fits_first(shape: tuple[int, ...], array: Array) -> Array:
-    array = array.transpose(-1, *range(array.ndim - 1))
-    fits = int(np.prod(shape, dtype=int)) if len(shape) != 1 else shape[0]
-    if len(array) != fits:
-        array = (jnp if isinstance(array, jax.Array) else np).broadcast_to(array, (fits, *array.shape[1:]))
-    return array.reshape(shape + array.shape[1:])
+    array = array.T if array.ndim <= 2 else array.transpose(-1, *range(array.ndim - 1))
+    if len(array) != math.prod(shape):
+        xp: Any = jnp if isinstance(array, jax.Array) else np
+        array = xp.broadcast_to(array, (math.prod(shape), *array.shape[1:]))
+    return array if len(shape) == 1 else array.reshape(shape + array.shape[1:])
 
 
 class Statistics:
@@ -154,9 +161,11 @@ class Statistics:
             return found.nobs - found.rank if found.df_test is None else found.df_test
 
     @lazy
-    def _significance(self) -> estimates.Significance:
+    def _p_value(self) -> Array:
         found = self._fitted.estimates
-        return each(estimates.significance, found.coef, found.std_error, self._df_test)
+        if found.p_value is not None:
+            return found.p_value
+        return each(estimates.p_value, found.coef, found.std_error, self._df_test)
 
     @lazy
     def _goodness(self) -> estimates.Goodness:
@@ -171,10 +180,6 @@ class Statistics:
         f, slopes = self._goodness.f_value, self._fitted.estimates.rank - int(self._spec.intercept)
         return f, each(estimates.f_p_value, f, slopes, self._df_test)
 
-    @lazy
-    def _r2(self) -> Array:
-        return each(estimates.r_squared, self._fitted.estimates.odds)
-
     def _critical(self, level: float) -> Array:
         return critical_value(level, self._df_test)
 
@@ -188,8 +193,8 @@ class Statistics:
         value, error = each(bind(linear.contrast, self._spec), self._model, weights)
         with computing(value):
             value = value - offsets
-        t, _, p = each(estimates.significance, value, error, self._df_test)
-        return Contrast(value, error, t, p, *interval(value, error, critical))
+        p = each(estimates.p_value, value, error, self._df_test)
+        return Contrast(value, error, t_value(value, error), p, *interval(value, error, critical))
 
     def _test(self, weights: Array, targets: Array) -> linear.Test:
         return each(bind(linear.test, self._spec), self._model, weights, targets)
@@ -211,17 +216,18 @@ class Statistics:
 
     @lazy
     def t_value(self) -> Array:
-        return self._public(self._significance.t_value)
+        return self._public(t_value(self._fitted.estimates.coef, self._fitted.estimates.std_error))
 
     @lazy
     def p_value(self) -> Array:
         """Two-sided, from the t distribution."""
-        return self._public(self._significance.p_value)
+        return self._public(self._p_value)
 
     @lazy
     def log_p_value(self) -> Array:
         """The natural log of `p_value`, exact where that underflows."""
-        return self._public(self._significance.log_p_value)
+        found = self._fitted.estimates
+        return self._public(each(estimates.log_p_value, found.coef, found.std_error, self._df_test))
 
     @lazy
     def nobs(self) -> Array:
@@ -254,7 +260,7 @@ class Statistics:
     @lazy
     def r2(self) -> Array:
         """About the weighted mean, or about 0 without an intercept."""
-        return self._public(self._r2)
+        return self._public(self._fitted.estimates.r2)
 
     @lazy
     def adj_r2(self) -> Array:

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
-from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_partitioned, is_traced
+from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_partitioned, is_traced, largest
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, cross
 from jaxols.solver.driver import Step, Terms
@@ -39,6 +39,10 @@ class DeviceDense:
     def first_pass(self) -> FirstPass:
         return self._run(_first_pass)
 
+    def first_pass_and(self, function: Callable[[FirstPass, Tree], Tree], state: Tree) -> tuple[FirstPass, Tree]:
+        """The first pass, and `function` of it and `state`, from one program."""
+        return self._run(bind(_first_pass_and, function), state)
+
     def anchor(self) -> Array:
         return self._run(_anchor)
 
@@ -60,7 +64,7 @@ class DeviceDense:
         return self.map(bind(dense.by_cluster, scores, clusters), (state, codes))
 
     def revisit(self, step: Step, solution: Solution, todo: Todo, rounds: int) -> Solution:
-        if not is_traced(solution) and not (solution.todo == int(todo)).any():
+        if not is_traced(solution) and largest(solution.todo) < todo:
             return solution
         return self._run(bind(_revisit, step, todo, rounds), solution)
 
@@ -79,7 +83,7 @@ class DeviceDense:
         if self.index is None:
             return visit(dense.rows_of(self.spec, self.batch))
         index = self.index
-        piece = min(length, max(1, self._piece() // (len(index) * (self.spec.terms + 1))))
+        piece = min(length, max(1, self._piece() // (len(index) * (self.spec.columns))))
 
         def at(start: Array) -> Tree:
             first = jnp.minimum(start, length - piece)  # the last piece overlaps the one before
@@ -133,11 +137,16 @@ def _first_pass(layout: DeviceDense) -> FirstPass:
     A fit with a missing value or a large offset fails the check and starts again.
     """
     spec = layout.spec
-    if spec.terms + 1 <= small.NARROW:
+    if spec.columns <= small.NARROW:
         sums = passes.plain(spec, False, dense.rows_of(spec, layout.batch, check=False), Frame())
     else:
         sums = _wide_sums(spec, layout.batch, layout.fits)
     return FirstPass(Frame(), layout.over_devices(sums))
+
+
+def _first_pass_and(function: Callable[[FirstPass, Tree], Tree], layout: DeviceDense, state: Tree) -> Tree:
+    first = _first_pass(layout)
+    return first, function(first, state)
 
 
 def _wide_sums(spec: Spec, batch: Batch, fits: int) -> Sums:
@@ -160,7 +169,7 @@ def _wide_sums(spec: Spec, batch: Batch, fits: int) -> Sums:
 
 
 def _revisit(step: Step, todo: Todo, rounds: int, layout: DeviceDense, solution: Solution) -> Solution:
-    fits, size = layout.fits, layout.spec.terms + 1
+    fits, size = layout.fits, layout.spec.columns
     at_once = min(fits, max(1, layout._piece() // (size * (layout.batch.y.shape[1] + 4 * size))))
 
     def sweep(state: tuple[Solution, Array]) -> tuple[Solution, Array]:

@@ -1,25 +1,45 @@
 """A dense batch in host memory, of any size. It goes to the device a chunk at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.host import HostLayout
 from jaxols.runtime import chunks
 from jaxols.runtime.context import Array, Tree, bind
+from jaxols.runtime.unrolling import FEWEST_FITS, stored
 from jaxols.solver import passes
 from jaxols.solver.blocks import Block
 from jaxols.solver.driver import Terms
+from jaxols.solver.small import NARROW
 from jaxols.solver.state import FirstPass, Frame, Rows, Spec
 
 _FEW_VALUES = 2**18  # below this, fewer compilations matter more than padding or masks
 _SAMPLE = 2**13
+
+
+class Window(NamedTuple):
+    """Flat, aligned memory that holds a chunk. NumPy's arrays are not aligned, so it starts a little early."""
+
+    values: Array
+    place: Array  # where the first tile starts, and the distance from one to the next
+
+    def tiles(self, shape: tuple[int, ...], packed: bool) -> Array:
+        """Unless the tiles are `packed` end to end, each runs on into the next, and those rows must be masked."""
+        offset, stride = self.place
+        if packed or shape[0] == 1:
+            return lax.dynamic_slice(self.values, (offset,), (math.prod(shape),)).reshape(shape)
+        starts, size = offset + stride * jnp.arange(shape[0], dtype=jnp.int32), math.prod(shape[1:])
+        tile = jax.vmap(lambda start: lax.dynamic_slice(self.values, (start,), (size,), allow_negative_indices=False))
+        return tile(starts).reshape(shape)
 
 
 class Operand(NamedTuple):
@@ -36,11 +56,23 @@ class Operand(NamedTuple):
     def select(self, index: np.ndarray) -> "Operand":
         return Operand(self.array, index if self.item is None else self.item[index])
 
-    def staged(self, slot: str, fits: slice, rows: slice, shape: tuple[int, int]) -> np.ndarray:
-        dtype = np.float32 if self.array.dtype == np.float32 else np.float64
-        buffer = chunks.staging(slot, shape + self.array.shape[2:], dtype)
-        buffer[: fits.stop - fits.start, : rows.stop - rows.start] = self.at(fits, rows)
-        return buffer
+    def window(self, slot: str, fits: slice, rows: slice, shape: tuple[int, int], packed: bool) -> "Window":
+        """A chunk of (tiles, length), read in place if that can be done, and else copied."""
+        array, (tiles, length) = self.array, shape
+        width, slack = math.prod(array.shape[2:]), chunks.ALIGNMENT // 4
+        size = tiles * length * width + slack
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
+        if array.dtype == dtype and self.item is None and array.flags.c_contiguous and array.flags.aligned:
+            start = (fits.start * array.shape[1] + rows.start) * width
+            offset = (array.ctypes.data // array.itemsize + start) % (chunks.ALIGNMENT // array.itemsize)
+            fits_tiles = tiles == 1 or array.shape[1] == length or (array.shape[1] < length and not packed)
+            if offset <= start <= array.size - size + offset and fits_tiles:
+                values = array.reshape(-1)[start - offset : start - offset + size]
+                return Window(values, np.array([offset, array.shape[1] * width], np.int32))
+        values = chunks.staging(slot, (size,), dtype)
+        tiled = values[:-slack].reshape(shape + array.shape[2:])
+        tiled[: fits.stop - fits.start, : rows.stop - rows.start] = self.at(fits, rows)
+        return Window(values, np.array([0, length * width], np.int32))
 
     def seems_incomplete(self) -> bool:
         """Whether a sample has a NaN. Only speed depends on the answer."""
@@ -56,14 +88,32 @@ def padded_length(rows: int, values: int) -> int:
     return -(-rows // step) * step
 
 
-def _kernel(spec: Spec, terms: Terms, check: bool, batch: Batch, count: Array | None, state: Tree) -> Tree:
-    present = None if count is None else (jnp.arange(batch.y.shape[1]) < count)[None]
-    return terms(dense.rows_of(spec, batch, present, check), state)
+def _packs(spec: Spec, exact: bool) -> bool:
+    """Whether tiles must lie end to end. A matrix product is slower on overlapping ones than a copy is."""
+    return exact or spec.columns > NARROW
 
 
-def _anchored_pass(spec: Spec, careful: bool, rows: Rows, _: None) -> FirstPass:
-    frame = Frame(dense.first_valid(spec, rows)[0] if spec.intercept else None)
-    return FirstPass(frame, passes.plain(spec, careful, rows, frame))
+def _tiles(spec: Spec, windows: Batch, shape: tuple[int, int], packed: bool) -> Batch:
+    shapes = ((*shape, spec.terms - spec.intercept), shape, shape)
+    return Batch._make(window and window.tiles(s, packed) for window, s in zip(windows, shapes, strict=True))
+
+
+def _rows(spec: Spec, check: bool, shape: tuple[int, int], windows: Batch, count: Array | None) -> Rows:
+    present = None if count is None else (jnp.arange(shape[1]) < count)[None]
+    return dense.rows_of(spec, _tiles(spec, windows, shape, _packs(spec, count is None)), present, check)
+
+
+def _kernel(terms: Terms, spec: Spec, check: bool, shape: Any, windows: Batch, count: Array, state: Tree) -> Tree:
+    return terms(_rows(spec, check, shape, windows, count), state)
+
+
+def _first_kernel(then: Any, spec: Spec, check: bool, shape: Any, windows: Batch, count: Array, state: Tree) -> Tree:
+    """A first pass over whole fits, which finds its own anchors, and what `then` makes of it."""
+    rows = _rows(spec, check, shape, windows, count)
+    candidates = rows if check else dense.rows_of(spec, _tiles(spec, windows, (shape[0], 1), False), check=False)
+    frame = Frame(dense.first_valid(spec, candidates)[0] if spec.intercept else None)
+    first = FirstPass(frame, passes.plain(spec, check, rows, frame))
+    return first, then and then(stored(first), state)
 
 
 def _find_anchor(spec: Spec, rows: Rows, _: None) -> tuple[Array, Array]:
@@ -88,7 +138,7 @@ class HostDense(HostLayout):
 
     @property
     def _values(self) -> int:
-        return self.fits * self.rows * (self.spec.terms + 1)
+        return self.fits * self.rows * self.spec.columns
 
     @property
     def _whole_length(self) -> int:
@@ -97,24 +147,31 @@ class HostDense(HostLayout):
     @property
     def _length(self) -> int:
         """Rows in a tile: all of a fit's, unless they exceed a chunk."""
-        return min(self._whole_length, 2 * chunks.chunk_length(2**62, 8 * (self.spec.terms + 1)))
+        return min(self._whole_length, 2 * chunks.chunk_length(2**62, 8 * (self.spec.columns)))
 
     def select(self, index: np.ndarray) -> "HostDense":
         weights = self.weights and self.weights.select(index)
         return HostDense(self.spec, len(index), self.X.select(index), self.y.select(index), weights)
 
     def first_pass(self) -> FirstPass:
-        """Masks cost time, so a large batch that looks complete goes without. Any fit that is not starts again."""
-        operands = filter(None, (self.X, self.y, self.weights))
-        careful = self._values < _FEW_VALUES or any(operand.seems_incomplete() for operand in operands)
+        return self.first_pass_and(None, None)[0]
+
+    def first_pass_and(self, function: Any, state: Tree) -> tuple[FirstPass, Tree]:
+        """The first pass, and `function` of it and `state` if that is best done in the same chunks, else None.
+
+        Masks cost time, so a large batch that looks complete goes without. Any fit that is not starts again.
+        """
+        careful = self._values < _FEW_VALUES or any(o.seems_incomplete() for o in self._operands() if o)
         length = self._length
-        if length >= self.rows:
-            return self._visit(bind(_anchored_pass, self.spec, careful), None, length, careful)
-        frame = Frame(self.anchor())
-        return FirstPass(frame, self._visit(bind(passes.plain, self.spec, careful), frame, length, careful))
+        if length < self.rows:
+            frame = Frame(self.anchor())
+            sums = self._visit(bind(passes.plain, self.spec, careful), frame, length, careful)
+            return FirstPass(frame, sums), None
+        together = self._tiles(length) >= min(self.fits, FEWEST_FITS)
+        return self._visit(function if together else None, state, length, careful, _first_kernel)
 
     def anchor(self) -> np.ndarray:
-        result = np.zeros((self.spec.terms + 1, self.fits), self.spec.dtype if self.spec.single else float)
+        result = np.zeros((self.spec.columns, self.fits), self.spec.dtype if self.spec.single else float)
         pending, start, length = np.arange(self.fits if self.spec.intercept else 0), 0, 16
         while len(pending) and start < self.rows:
             X, y, weights = (
@@ -146,20 +203,22 @@ class HostDense(HostLayout):
     def _operands(self) -> tuple[Operand, Operand, Operand | None]:
         return self.X, self.y, self.weights
 
-    def _visit(self, terms: Terms, state: Tree, length: int, check: bool = True) -> Tree:
-        size = self.spec.terms + 1
-        tiles = chunks.chunk_length(self.fits, 8 * (length + size) * (size - self.spec.intercept))
-        exact = length and self.rows and self.rows % length == 0 and self._values >= _FEW_VALUES
-        kernel, shape = bind(_kernel, self.spec, terms, check), (tiles, length)
+    def _tiles(self, length: int) -> int:
+        size = self.spec.columns
+        tile_bytes = 8 * (length + size) * (size - self.spec.intercept)
+        return chunks.chunk_length(self.fits, tile_bytes // 2 if size <= NARROW else tile_bytes)
+
+    def _visit(self, terms: Any, state: Tree, length: int, check: bool = True, kernel: Any = _kernel) -> Tree:
+        tiles, exact = self._tiles(length), self.rows % length == 0 and self._values >= _FEW_VALUES
+        kernel, shape = bind(kernel, terms, self.spec, check, (tiles, length)), (tiles, length)
 
         def work(job: tuple[slice, slice]) -> tuple[slice, Tree]:
             fits, rows = job
-            staged = (
-                o and o.staged(slot, fits, rows, shape)
-                for slot, o in zip("Xyw", self._operands(), strict=True)
-            )
+            staged = (o and o.window(slot, fits, rows, shape, _packs(self.spec, exact)) for slot, o in zip("Xyw", self._operands(), strict=True))
             count = None if exact else np.int32(rows.stop - rows.start)
             return fits, chunks.run(kernel, Batch(*staged), count, chunks.cut(state, fits, tiles))
 
         jobs = [(f, r) for f in chunks.spans(self.fits, tiles) for r in chunks.spans(self.rows, length)]
+        if len(jobs) == 1:
+            return chunks.trimmed(work(jobs[0])[1], self.fits)
         return chunks.collect(chunks.in_parallel(work, jobs), self.fits, add=length < self.rows)

@@ -63,7 +63,7 @@ def _rows_of(spec: Spec, weighted: bool, chunk: _Chunk) -> Rows:
     weights, values = (values[-1], values[:-1]) if weighted else (None, values)
     ones = jnp.ones((int(spec.intercept), *values.shape[1:]), values.dtype)
     block: Block = Columns((*ones, *values))
-    if spec.terms + 1 > small.NARROW:
+    if spec.columns > small.NARROW:
         block = Matrix(jnp.moveaxis(jnp.concatenate([ones, values]), 0, -1))
     index = jnp.arange(values.shape[2], dtype=jnp.int32)
     valid = index < chunk.stop[:, None]
@@ -109,7 +109,7 @@ class Grouped(HostLayout):
     def __init__(self, spec: Spec, source: Source, fits: int, blocks: list[Runs], names: Any = None) -> None:
         self.spec, self.source, self.fits, self.blocks = spec, source, fits, blocks
         self._names = names  # the fits' numbers as the source knows them, if they differ
-        self._width = spec.terms + 1 - spec.intercept + source.weighted
+        self._width = spec.columns - spec.intercept + source.weighted
 
     @classmethod
     def of(cls, spec: Spec, source: Source, groups: Labels) -> "Grouped":
@@ -232,7 +232,7 @@ class Grouped(HostLayout):
         self, work: Callable[[Tiles, np.ndarray, _Chunk], Any], blocks: list[Runs], reach: int | None = None
     ) -> Iterator[Any]:
         """`work` on each chunk: its tiles, their rows, and their values."""
-        lead, size = reach or 0, self.spec.terms + 1
+        lead, size = reach or 0, self.spec.columns
         length = tile_length(blocks, 2 * size + lead, lead)
         tilings = [Tiling(runs, length, lead) for runs in blocks]
         count = chunks.chunk_length(

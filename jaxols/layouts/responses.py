@@ -11,7 +11,7 @@ import numpy as np
 from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
-from jaxols.layouts.dense_host import HostDense, Operand, padded_length
+from jaxols.layouts.dense_host import HostDense, Operand, Window, padded_length
 from jaxols.runtime import chunks
 from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced
 from jaxols.solver import driver, passes, small, updates
@@ -73,6 +73,10 @@ def _masked_sums(
     )
 
 
+def _on_window(kernel: Callable[..., Tree], shape: tuple[int, int], packed: bool, more: Tree, Y: Window, *rest: Tree) -> Tree:
+    return kernel(*more, Y.tiles(shape, packed), *rest)
+
+
 def _over_responses(
     kernel: Callable[..., Tree], Y: Array, shift: Array, shared: _Shared, *more: Array
 ) -> Tree:
@@ -82,14 +86,16 @@ def _over_responses(
             return compiled(kernel)(*more, Y, shift, shared)
     fits, rows = Y.shape
     length = min(padded_length(rows, Y.size), _MAX_TILE_ROWS)
-    tiles = chunks.chunk_length(fits, 16 * length)
+    tiles = chunks.chunk_length(fits, 8 * length)
     shared = jax.tree.map(lambda a: np.pad(a, ((0, -rows % length), (0, 0))[: a.ndim]), shared)
+
+    on_window = bind(_on_window, kernel, (tiles, length), rows == length)
 
     def work(job: tuple[slice, slice]) -> tuple[slice, Tree]:
         which, span = job
         part = jax.tree.map(lambda a: a[span.start : span.start + length], shared)
-        staged = Operand(Y).staged("y", which, span, (tiles, length))
-        return which, chunks.run(kernel, *more, staged, chunks.cut(shift, which, tiles), part)
+        staged = Operand(Y).window("y", which, span, (tiles, length), rows == length)
+        return which, chunks.run(on_window, more, staged, chunks.cut(shift, which, tiles), part)
 
     jobs = [(which, span) for which in chunks.spans(fits, tiles) for span in chunks.spans(rows, length)]
     return chunks.collect(chunks.in_parallel(work, jobs), fits, add=length < rows)
@@ -135,13 +141,13 @@ def start(layout: HostDense | DeviceDense, batch: Batch) -> Solution | FirstPass
         )
         return jax.tree.map(lambda a: a[:rows], chunks.run(function, padded, shared))
 
-    affordable = not is_traced(batch) and X.size * (spec.terms + 1) <= 2 * _MAX_PRODUCTS
+    affordable = not is_traced(batch) and X.size * spec.columns <= 2 * _MAX_PRODUCTS
     if not (affordable and isinstance(layout, HostDense) and layout.y.seems_incomplete()):
         orthogonal = design_rows(True)
         with computing(batch):
             shift = _first_responses(spec, Y, orthogonal.weights)
         sums = _over_responses(bind(_projections, spec), Y, shift, orthogonal)
-        response, todo = chunks.each(bind(updates.project, spec), shared, shift, *sums)
+        response, todo = chunks.each(bind(updates.project, spec), shared, shift, *sums, columns=spec.columns)
         if not affordable or (todo == int(Todo.RECENTRE)).sum() <= len(todo) // 16:
             return Solution(shared.design, response, todo)
 

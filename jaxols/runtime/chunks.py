@@ -4,6 +4,7 @@ Fixed shapes mean that new sizes do not recompile. On a CPU a chunk stays in the
 on an accelerator one thread's copy overlaps another's computation.
 """
 
+import itertools
 import math
 import os
 import threading
@@ -21,16 +22,18 @@ from jaxols.runtime.context import (
     Tree,
     chosen_device,
     compiled,
+    compiled_alone,
     computing,
     eagerly,
     on_device,
     platform,
 )
+from jaxols.runtime.unrolling import unrolled
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_ALIGNMENT = 64  # XLA's CPU runtime uses a buffer in place only at this alignment
+ALIGNMENT = 64  # XLA's CPU runtime uses a buffer in place only at this alignment
 _MAX_THREADS = 8  # beyond this they wait for the interpreter lock
 _thread = threading.local()
 
@@ -79,9 +82,9 @@ def staging(slot: object, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarra
     buffers = _thread.__dict__.setdefault("buffers", {})
     buffer = buffers.get(slot)
     if buffer is None or len(buffer) < size:
-        memory = np.zeros(size + _ALIGNMENT, np.uint8)
-        buffer = memory[-memory.ctypes.data % _ALIGNMENT :]
-        if size <= 2 * chunk_bytes():
+        memory = np.zeros(size + ALIGNMENT, np.uint8)
+        buffer = memory[-memory.ctypes.data % ALIGNMENT :]
+        if size <= 4 * chunk_bytes():
             buffers[slot] = buffer
     return np.ndarray(shape, dtype, buffer)
 
@@ -89,7 +92,7 @@ def staging(slot: object, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarra
 def run(kernel: Callable[..., Tree], *arguments: Tree) -> Tree:
     """Compile and run `kernel` on host arrays, and wait for its results."""
     with eagerly():
-        return jax.tree.map(np.asarray, compiled(kernel)(*arguments))
+        return jax.tree.map(np.asarray, compiled_alone(kernel)(*arguments))
 
 
 def padded(leaf: np.ndarray, length: int) -> np.ndarray:
@@ -112,6 +115,19 @@ def cut(tree: Tree, which: slice | np.ndarray, length: int) -> Tree:
     return jax.tree.map(one, tree)
 
 
+def trimmed(tree: Tree, fits: int) -> Tree:
+    """Without the padding of its one chunk."""
+    return tree if fits == 1 else jax.tree.map(lambda leaf: leaf[..., :fits], tree)
+
+
+def _allocate(layouts: list[tuple[tuple[int, ...], np.dtype]], zeroed: bool) -> list[np.ndarray]:
+    """Aligned arrays from one allocation. NumPy asks for huge pages from 4 MB on, and those fault far less."""
+    sizes = [-(-math.prod(shape) * dtype.itemsize // ALIGNMENT) * ALIGNMENT for shape, dtype in layouts]
+    memory = (np.zeros if zeroed else np.empty)(sum(sizes) + ALIGNMENT, np.uint8)
+    starts = itertools.accumulate(sizes, initial=-memory.ctypes.data % ALIGNMENT)
+    return [np.ndarray(shape, dtype, memory, start) for (shape, dtype), start in zip(layouts, starts, strict=False)]
+
+
 def collect(
     parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bool = False, fill: Any = None
 ) -> Tree:
@@ -121,7 +137,7 @@ def collect(
         leaves, structure = jax.tree.flatten(part)
         count = which.stop - which.start if isinstance(which, slice) else len(which)
         if not joined:
-            joined = [(np.zeros if add else np.empty)((*a.shape[:-1], fits), a.dtype) for a in leaves]
+            joined = _allocate([((*a.shape[:-1], fits), a.dtype) for a in leaves], add)
             for whole in joined if fill is not None else ():
                 whole.fill(fill)
         for whole, leaf in zip(joined, leaves, strict=True):
@@ -133,11 +149,12 @@ def collect(
     return jax.tree.unflatten(structure, joined)
 
 
-def each(function: Callable[..., Tree], *trees: Tree, workspace: int = 1) -> Tree:
+def each(function: Callable[..., Tree], *trees: Tree, columns: int | None = None) -> Tree:
     """Run `function`, which treats fits independently, on per-fit trees, wherever they are.
 
-    `workspace` is the least number of values that it needs for one fit.
+    If it is algebra on matrices with `columns` columns, it is unrolled where that pays.
     """
+    function = function if columns is None else unrolled(function, columns)
     if on_device(trees):
         with computing(trees):
             return compiled(function)(*trees)
@@ -145,12 +162,13 @@ def each(function: Callable[..., Tree], *trees: Tree, workspace: int = 1) -> Tre
     fits = next((leaf.shape[-1] for leaf in leaves if leaf.shape[-1] != 1), 1)
     if fits == 1:
         return run(function, *trees)
-    values = max(workspace, sum(math.prod(leaf.shape[:-1]) for leaf in leaves if leaf.shape[-1] != 1))
-    length = chunk_length(fits, 32 * values)
+    values = sum(math.prod(leaf.shape[:-1]) for leaf in leaves if leaf.shape[-1] != 1)
+    # Fits are the inner loop, so a chunk needs enough of them to fill vectors, even if the cache overflows.
+    length = max(chunk_length(fits, (16 if values < 200 else 32) * values), min(32, chunk_length(fits, values // 4)))
 
     def work(span: slice) -> tuple[slice, Any]:
         return span, run(function, *cut(trees, span, length))
 
     if fits <= length:
-        return jax.tree.map(lambda leaf: leaf[..., :fits], work(slice(0, fits))[1])
+        return trimmed(work(slice(0, fits))[1], fits)
     return collect(in_parallel(work, spans(fits, length)), fits)

@@ -73,3 +73,29 @@ def bind(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
 @cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function)
+
+
+@cache
+def _host_options() -> dict[str, Any]:
+    """The widest vectors, and no threads within a chunk. XLA's options are not stable, so they are tried first."""
+    options = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    try:
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except (RuntimeError, ValueError):
+        return {}
+    return options
+
+
+@cache
+def compiled_alone(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `compiled`, for a program that is never part of another, and so can have its own options."""
+    return jax.jit(function, compiler_options=_host_options())
+
+
+def _largest(codes: Array) -> Array:
+    return codes.max(initial=0)
+
+
+def largest(codes: Array) -> int:
+    """The largest of some concrete codes. On a device, this waits for them."""
+    return int(compiled(_largest)(codes) if isinstance(codes, jax.Array) else _largest(codes))

@@ -67,7 +67,7 @@ class Columns(NamedTuple):
         return Columns((first, *self.columns, last))
 
     def as_matrix(self) -> "Matrix":
-        return _side_by_side([column[..., None] for column in self.columns])
+        return Matrix(jnp.stack(jnp.broadcast_arrays(*self.columns), -1))
 
     def stacked(self) -> Array:
         """As (rows, columns, tiles)."""
@@ -150,6 +150,14 @@ class Matrix(NamedTuple):
         left = self.matrix if weights is None else weights[..., None] * self.matrix
         return [cross(left, self.matrix), *self.sums(*others)]
 
+    def gram_after(self, ones: Array, weights: Array | None, *others: Any) -> list[Any]:
+        """As `gram`, with a column of `ones` put first. It is 0 only in rows of zeros, so its products are sums."""
+        left = self if weights is None else Matrix(weights[..., None] * self.matrix)
+        edge, corner, *sums = self.sums(left, ones if weights is None else weights * ones, *others)
+        top = jnp.concatenate([jnp.broadcast_to(corner, edge.shape[1:])[None], edge])
+        below = jnp.concatenate([edge[:, None], cross(left.matrix, self.matrix)], 1)
+        return [jnp.concatenate([top[None], below]), *sums]
+
 
 Block: TypeAlias = Columns | Matrix
 
@@ -160,8 +168,16 @@ def cross(left: Array, right: Array) -> Array:
 
 
 def _side_by_side(panels: Sequence[Array]) -> Matrix:
+    """By padding and selecting, which XLA fuses with what follows. A concatenation would be stored first."""
     shape = jnp.broadcast_shapes(*(panel.shape[:2] for panel in panels))
-    return Matrix(jnp.concatenate([jnp.broadcast_to(p, (*shape, p.shape[2])) for p in panels], -1))
+    width = sum(panel.shape[2] for panel in panels)
+    matrix, start = jnp.zeros((*shape, width), panels[-1].dtype), 0
+    for panel in panels:
+        stop = start + panel.shape[2]
+        if panel.shape[2] != 1:
+            panel = jnp.pad(panel, ((0, 0), (0, 0), (start, width - stop)))
+        matrix, start = jnp.where(jnp.arange(width) >= start, panel, matrix), stop
+    return Matrix(matrix)
 
 
 def block_of(*parts: Array) -> Block:

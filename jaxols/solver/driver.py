@@ -35,7 +35,7 @@ class Layout(Protocol):
 
 
 def solve(spec: Spec, first: FirstPass) -> Solution:
-    return each(bind(updates.start, spec), first, workspace=(spec.terms + 1) ** 2)
+    return each(bind(updates.start, spec), first, columns=spec.columns)
 
 
 def settle(layout: Layout, solution: Solution) -> Solution:
@@ -59,7 +59,8 @@ def _recentre(layout: Layout, solution: Solution) -> Solution:
 
 
 def _repeat(layout: Layout, solution: Solution) -> Solution:
-    return each(bind(updates.repeat, layout.spec), solution, layout.total(passes.transformed, solution))
+    gram = layout.total(passes.transformed, solution)
+    return each(bind(updates.repeat, layout.spec), solution, gram, columns=layout.spec.columns)
 
 
 def _refined(solution: Solution, misfit: passes.Misfit) -> Tree:
@@ -67,4 +68,5 @@ def _refined(solution: Solution, misfit: passes.Misfit) -> Tree:
 
 
 def _refine(layout: Layout, solution: Solution) -> Solution:
-    return Solution(solution.design, *each(_refined, solution, layout.total(passes.misfit, solution)))
+    misfit = layout.total(passes.misfit, solution)
+    return Solution(solution.design, *each(_refined, solution, misfit, columns=layout.spec.columns))

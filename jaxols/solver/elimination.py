@@ -1,10 +1,12 @@
 """Symmetric elimination of a Gram matrix, with a check of how much it amplifies rounding."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxols.runtime import safe, unrolling
 from jaxols.solver import small
 from jaxols.solver.state import Limits
 
@@ -37,64 +39,62 @@ def _pivot(limits: Limits, left: Array, measured: Array, size: Array, floor: Arr
     doubt = size / limits.usable
     aliased = ~room | (measured <= floor) | (left + doubt <= floor)
     usable = ~aliased & (left > doubt) & (left > floor)
-    inverse = jnp.where(usable, 1 / left, 0)
+    inverse = safe.inverse(left, usable)
     growth = jnp.where(usable, size * inverse, jnp.where(aliased, 1, jnp.inf))
     return _Pivot(jnp.where(aliased, 0, jnp.maximum(left, doubt)), inverse, growth)
 
 
-def eliminate(limits: Limits, gram: Array, floors: Floors, unroll: bool = False) -> tuple[Eliminated, Array]:
+class _Panel(NamedTuple):
+    """Steps whose updates to the matrix are held back, to be made together as one product."""
+
+    columns: Array  # (steps, k, fits): V's column down to the pivot, and the Schur complement's below it
+    multiples: Array  # (steps, k, fits)
+    norms: Array
+    growth: Array
+    rank: Array
+
+
+def _at(array: Array, i: Any, axis: int = 0) -> Array:
+    return lax.dynamic_index_in_dim(array, i, axis, keepdims=False, allow_negative_indices=False)
+
+
+def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, Array]:
     """Eliminate the first p columns of `gram` (k, k, fits), and return what is left of the last one too."""
-    return (_on_scalars if unroll else _on_matrices)(limits, gram, floors)
-
-
-def _on_matrices(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, Array]:
-    """A loop over columns, which compiles in the same time for any number of them."""
     size, pivots = gram.shape[0], floors.least.shape[0]
-    index = jnp.arange(size)[:, None]
-    measured = small.diagonal(gram)
+    panels = -(-pivots // max(small.NARROW, size // 16))
+    width = -(-pivots // panels)
+    index, steps, measured = np.arange(size)[:, None], np.arange(width)[:, None, None], small.diagonal(gram)
 
-    def step(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        work, growth, rank = state  # rows before i hold V, the others the Schur complement
+    def eliminate_panel(number: Any, state: tuple[Array, _Panel]) -> tuple[Array, _Panel]:
+        work, panel = state  # the rows of earlier panels hold V, and the others the Schur complement
+        first = number * width
 
-        def at(array: Array, axis: int = 0) -> Array:
-            return lax.dynamic_index_in_dim(array, i, axis, keepdims=False, allow_negative_indices=False)
+        def step(t: Any, panel: _Panel) -> _Panel:
+            i, is_pivot = first + t, first + t < pivots  # the last panel may be short
+            finished = jnp.where(index <= first + steps, panel.columns, 0)
+            weights = unrolling.stored((_at(panel.columns, i, 1), _at(panel.multiples, i, 1)))
+            row = _at(work, i) - small.total(weights[0][:, None] * panel.multiples)
+            above = jnp.where(index < first, _at(work, i, 1), index == i)
+            above -= small.total(finished * weights[1][:, None])
+            row, above = unrolling.stored((row, above))
+            floor = _at(floors.least, i) + small.total(above[:pivots] ** 2 * floors.noise)
+            terms, room = small.total(above**2 * measured), (panel.rank < floors.rank) & is_pivot
+            pivot = unrolling.stored(_pivot(limits, _at(row, i), _at(measured, i), terms, floor, room))
+            return _Panel(
+                jnp.where(steps == t, jnp.where(index <= i, above, row), panel.columns),
+                jnp.where((steps == t) & (index > i), row * pivot.inverse, panel.multiples),
+                jnp.where(index[:pivots] == i, pivot.norm, panel.norms),
+                jnp.maximum(panel.growth, pivot.growth),
+                panel.rank + (pivot.inverse > 0),
+            )
 
-        row, column = at(work), at(work, 1)
-        squares = jnp.where(index < i, column * column, index == i)
-        floor = at(floors.least) + small.total(squares[:pivots] * floors.noise)
-        pivot = _pivot(
-            limits, at(row), at(measured), small.total(squares * measured), floor, rank < floors.rank
-        )
-        multiples = jnp.where(index > i, row * pivot.inverse, 0)
-        row = jnp.where(index == i, pivot.norm, -multiples)
-        work = jnp.where(index[:, None] == i, row[None], work - column[:, None] * multiples[None])
-        return work, jnp.maximum(growth, pivot.growth), rank + (pivot.inverse > 0)
+        panel = unrolling.loop(width, step, panel._replace(columns=empty, multiples=empty))
+        inside = (index >= first) & (index < first + width) & (index < pivots)
+        columns = unrolling.stored(jnp.where(inside & (index > first + steps), 0, panel.columns))
+        return jnp.where(inside[:, None], 0, work) - small.matmul(small.transpose(columns), panel.multiples), panel
 
-    one = jnp.ones_like(gram[0, 0])
-    work, growth, _ = lax.fori_loop(0, pivots, step, (gram, one, 0 * one))
+    empty, one = jnp.zeros((width, *measured.shape), gram.dtype), jnp.ones_like(measured[0])
+    start = _Panel(empty, empty, jnp.zeros_like(measured[:pivots]), one, jnp.zeros_like(one))
+    work, panel = unrolling.loop(panels, eliminate_panel, (gram, start))
     upper = jnp.where(index[:, None] < index[None], work, small.identity(size, gram.dtype))
-    return Eliminated(upper, small.diagonal(work)[:pivots], growth), work[-1, -1]
-
-
-def _on_scalars(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, Array]:
-    """The same steps written out entry by entry, which a GPU keeps in registers."""
-    size, pivots = gram.shape[0], floors.least.shape[0]
-    work = {pair: gram[pair] for pair in small.pairs(size)}
-    one = jnp.ones_like(gram[0, 0])
-    growth, rank, norms = one, 0 * one, []
-    for i in range(pivots):
-        squares = [work[m, i] ** 2 for m in range(i)]
-        terms = sum((square * gram[m, m] for m, square in enumerate(squares)), gram[i, i])
-        noise = sum((square * floors.noise[m] for m, square in enumerate(squares)), floors.noise[i])
-        pivot = _pivot(limits, work[i, i], gram[i, i], terms, floors.least[i] + noise, rank < floors.rank)
-        growth, rank = jnp.maximum(growth, pivot.growth), rank + (pivot.inverse > 0)
-        norms.append(pivot.norm)
-        for j in reversed(range(i + 1, size)):
-            multiple = work[i, j] * pivot.inverse
-            for m in range(j + 1):
-                if m != i:
-                    work[m, j] -= work[min(m, i), max(m, i)] * multiple
-            work[i, j] = -multiple
-    entries = [work[i, j] if i < j else one * (i == j) for i in range(size) for j in range(size)]
-    upper = jnp.stack(entries).reshape(size, size, -1)
-    return Eliminated(upper, jnp.stack(norms), growth), work[size - 1, size - 1]
+    return Eliminated(upper, panel.norms, panel.growth), work[-1, -1]

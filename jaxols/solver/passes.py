@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxols.solver.blocks import Block
+from jaxols.solver.blocks import Block, Matrix
 from jaxols.solver.compensated import summable_product, two_product, two_sum
 from jaxols.solver.state import Frame, Rows, Solution, Spec, Sums, beside
 
@@ -43,17 +43,25 @@ def values_in(frame: Frame, rows: Rows) -> Block:
 def row_count(rows: Rows) -> Array:
     """1 for each row that counts, else 0."""
     y = rows.values.column(-1)
-    counted = jnp.ones(y.shape, bool) if rows.valid is None else rows.valid
+    counted = jnp.broadcast_to(True if rows.valid is None else rows.valid, y.shape)
     return (counted if rows.weights is None else counted & (rows.weights != 0)).astype(y.dtype)
 
 
 def plain(spec: Spec, careful: bool, rows: Rows, frame: Frame) -> Sums:
     """A pass with U = I. If `careful`, it also measures what a change of scale would need."""
-    block, weights = values_in(frame, rows), weights_in(frame, rows)
-    count = None if spec.intercept and weights is None else row_count(rows)
-    log_weight = None if rows.weights is None else jnp.log(jnp.where(row_count(rows) > 0, rows.weights, 1))
-    sizes = (block.apply(jnp.abs), weights) if careful else (None, None)
-    return Sums(*block.gram(weights, count, log_weight, *sizes))
+    weights, counted = weights_in(frame, rows), row_count(rows)
+    count = None if spec.intercept and weights is None else counted
+    log_weight = None if weights is None else jnp.log(jnp.where(counted > 0, rows.weights, 1))
+    apart = spec.intercept and isinstance(rows.values, Matrix)  # a matrix product is quicker without the ones
+    if apart:
+        frame = Frame(*(None if a is None else a[1:] for a in frame[:2]))
+        rows = rows._replace(values=Matrix(rows.values.as_matrix().matrix[..., 1:]))
+    block = values_in(frame, rows)
+    others = (count, log_weight, *((block.apply(jnp.abs), weights) if careful else (None, None)))
+    if not apart:
+        return Sums(*block.gram(weights, *others))
+    sums = Sums(*block.as_matrix().gram_after(counted, weights, *others))
+    return sums._replace(magnitude=jnp.concatenate([counted.sum(1)[None], sums.magnitude])) if careful else sums
 
 
 def full_upper(solution: Solution) -> Array:

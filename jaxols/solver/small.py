@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-NARROW = 10
+from jaxols.runtime.unrolling import MOST_COLUMNS
+
+NARROW = MOST_COLUMNS
 """Up to this many columns, sums written out term by term beat a matrix product."""
 
 
@@ -39,7 +41,7 @@ def transpose(a: Array) -> Array:
 
 
 def identity(size: int, dtype: np.dtype) -> Array:
-    return jnp.eye(size, dtype=dtype)[..., None]
+    return jnp.asarray(np.eye(size, dtype=dtype)[..., None])
 
 
 def diagonal(a: Array) -> Array:
@@ -70,5 +72,5 @@ def unpack(gram: Array) -> Array:
 
 def with_first(first: Array, rest: Array) -> Array:
     """`rest` with its first row replaced."""
-    is_first = (jnp.arange(rest.shape[0]) == 0).reshape(-1, *[1] * (rest.ndim - 1))
+    is_first = (np.arange(rest.shape[0]) == 0).reshape(-1, *[1] * (rest.ndim - 1))
     return jnp.where(is_first, first[None], rest)

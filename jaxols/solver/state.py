@@ -33,6 +33,10 @@ class Spec(NamedTuple):
         return len(self.rounding) - 1
 
     @property
+    def columns(self) -> int:
+        return len(self.rounding)
+
+    @property
     def dtype(self) -> np.dtype:
         """The working type: float64, unless a caller's transform forbids it or a TPU can do without."""
         fast = self.single and self.platform == "tpu"

@@ -1,6 +1,7 @@
 """What each fit makes of a pass: a better solution, and a verdict on what it needs next."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxols.runtime import safe
@@ -9,12 +10,6 @@ from jaxols.solver.compensated import power_of_two, summable_product
 from jaxols.solver.elimination import Floors, eliminate
 from jaxols.solver.passes import Misfit
 from jaxols.solver.state import ALIASED, Design, FirstPass, Limits, Response, Solution, Spec, Todo, beside
-
-
-def _unroll(spec: Spec, gram: Array) -> bool:
-    """Written-out elimination compiles slowly, so it is for many small fits."""
-    size, _, fits = gram.shape
-    return size <= small.NARROW and fits >= 2**14 and spec.platform == "gpu"
 
 
 def _todo(*conditions: tuple[Array, Todo]) -> Array:
@@ -52,7 +47,7 @@ def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
     raw = norms
     if spec.intercept:
         raw = small.with_first(zeros[0], spread + norms[0] * (shift * scale + mean) ** 2)
-    rounding = jnp.asarray([max(r, limits.eps) for r in spec.rounding], gram.dtype)[:, None]
+    rounding = np.maximum(spec.rounding, limits.eps).astype(gram.dtype)[:, None]
     design = Design(
         shift=shift[:-1],
         scale=scale[:-1],
@@ -80,7 +75,7 @@ def start(spec: Spec, first: FirstPass) -> Solution:
     limits, norms = Limits.of(spec, gram.dtype), small.diagonal(gram)
     design, response = measure(spec, first)
     floors = Floors(ALIASED**2 * design.spread, design.noise, design.nobs)
-    found, rss = eliminate(limits, gram, floors, _unroll(spec, gram))
+    found, rss = eliminate(limits, gram, floors)
     design = design._replace(upper=found.upper[:-1, :-1], norms=found.norms)
     response = with_coefficients(design, response, 0 - found.upper[:-1, -1], rss)
     todo = _todo(

@@ -19,7 +19,7 @@ def check_table(
     table = InMemory(*sources.load("check", data, formula, callers_names(), by=by, weights=weights))
     design, spec, responses = table.design, table.spec, table.request.formula.responses
     fits = design.fits(table.groups.labels).codes
-    values = np.ones((spec.terms + 1 + design.weighted, len(fits)))
+    values = np.ones((spec.columns + design.weighted, len(fits)))
     design.fill(np.arange(len(fits)), fits, values[spec.intercept :])
     keys = nw.from_native(table.keys.native, eager_only=True)
 

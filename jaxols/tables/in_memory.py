@@ -137,7 +137,7 @@ def _concatenate(parts: list[Fitted], spec: Any, count: int) -> Fitted:
     def whole(part: Fitted) -> Fitted:
         if blind and part.meat is not None and part.meat.blind is None:
             part = part._replace(meat=part.meat._replace(blind=np.zeros_like(part.meat.matrix)))
-        return part._replace(state=part.model(spec).solution)
+        return part._replace(estimates=part.estimates._replace(p_value=None), state=part.model(spec).solution)
 
     def join(*leaves: np.ndarray) -> np.ndarray:
         return np.concatenate([np.broadcast_to(leaf, (*leaf.shape[:-1], count)) for leaf in leaves], -1)

@@ -88,7 +88,7 @@ class Labelled(Statistics):
 
     def tidy(self, level: float = 0.95, adjust: str | None = None) -> Any:
         """A row for each fit and term. `adjust` is "bh", "holm" or "bonferroni", for each term across fits."""
-        found, (low, high), (t, _, p) = self._fitted.estimates, self._interval(level), self._significance
+        found, (low, high), t, p = self._fitted.estimates, self._interval(level), self.t_value.T, self._p_value
         columns = {"coef": found.coef, "std_error": found.std_error, "t_value": t, "p_value": p}
         return self._estimates_table(self.terms, {**columns, "conf_low": low, "conf_high": high}, adjust)
 

@@ -63,7 +63,7 @@ class Chunked:
             self._age_of_row = np.zeros(order.max(initial=0) + 1)
             self._age_of_row[order] = windows.age
 
-        self.length = max(512, chunks.chunk_length(self.count, 6 * (spec.terms + 1) ** 2))
+        self.length = max(512, chunks.chunk_length(self.count, 6 * spec.columns ** 2))
         self.has_tails = bool((windows.start[windows.edges[:-1]] < windows.edges[:-1]).any())
         cuts = [0]
         while cuts[-1] < self.count:  # so that a chunk's suffixes start within a chunk's length, too
@@ -159,7 +159,7 @@ class Chunked:
             buffer[..., :size] = np.repeat(array.take(block + is_tail, -1, mode="clip"), sizes, -1)
             return buffer
 
-        width = self.spec.terms + 1 - self.spec.intercept
+        width = self.spec.columns - self.spec.intercept
         values, keep = staged("values", (width + 1,)), staged("keep", ())
         rows = windows.rows(positions)[None]
         self.source.fill(rows, rows[:, 0], values[: width + self.source.weighted, None, :size])

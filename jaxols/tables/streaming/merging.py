@@ -70,7 +70,7 @@ def _merge(spec: Spec, whole: FirstPass, bound: Array, part: FirstPass) -> tuple
     bound += small.diagonal(gram)
     gram += gap[:, None] * gram[0] + gram[0][:, None] * gap + gap[:, None] * gap * gram[0, 0]
     if part.sums.gram.ndim == 2:
-        gram = gram[np.triu_indices(spec.terms + 1)]
+        gram = gram[np.triu_indices(spec.columns)]
     moved = part.sums._replace(gram=gram, magnitude=part.sums.magnitude + jnp.abs(gap) * _count(part.sums))
     return FirstPass(SolverFrame(shift), jax.tree.map(jnp.add, whole.sums, moved)), bound
 
