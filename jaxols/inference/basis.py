@@ -7,6 +7,7 @@ Working with loadings, and not with the covariance matrix, keeps the digits of i
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 
 from jaxols.runtime import safe
 from jaxols.runtime.context import Array, OptionalArray
@@ -73,7 +74,7 @@ class Model(NamedTuple):
 
 
 def inverse_lengths(design: Design) -> Array:
-    return safe.sqrt(safe.inverse(design.norms, design.kept))
+    return jnp.where(design.kept, lax.rsqrt(jnp.where(design.kept, design.norms, 1)), 0)
 
 
 def coefficients(spec: Spec, model: Model) -> Array:

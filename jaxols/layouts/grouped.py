@@ -5,6 +5,7 @@ columns when a pass needs it, so no sorted copy of the table exists.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.layouts.host import HostLayout
-from jaxols.layouts.runs import Runs, Tiles, Tiling, blocks_of, boundaries, runs_of, tile_length
+from jaxols.layouts.runs import Runs, Tiles, Tiling, blocks_of, boundaries, index_type, runs_of, tile_length
 from jaxols.runtime import chunks
 from jaxols.runtime.context import Array, Tree, bind
 from jaxols.solver import passes, small
@@ -27,11 +28,21 @@ class Source(Protocol):
     @property
     def weighted(self) -> bool: ...
 
-    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+    def fill(self, rows: np.ndarray | slice, fits: np.ndarray, out: np.ndarray) -> None:
         """Write the regressors, the response and any weights of `rows` (tiles, n) to `out` (columns, tiles, n).
 
         `fits` has each tile's fit. Rows that are out of range may get any values.
+        A slice stands for tiles of one row each.
         """
+
+
+def gather(column: np.ndarray, rows: np.ndarray | slice, out: np.ndarray) -> None:
+    if isinstance(rows, slice):
+        out[:, 0] = column[rows]
+    elif column.dtype == out.dtype:
+        column.take(rows, out=out, mode="clip")
+    else:
+        out[...] = column.take(rows, mode="clip")
 
 
 class ArraySource(NamedTuple):
@@ -40,9 +51,9 @@ class ArraySource(NamedTuple):
     columns: Sequence[np.ndarray] | np.ndarray
     weighted: bool = False
 
-    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+    def fill(self, rows: np.ndarray | slice, fits: np.ndarray, out: np.ndarray) -> None:
         for column, target in zip(self.columns, out, strict=True):
-            column.take(rows, out=target, mode="clip")
+            gather(column, rows, target)
 
 
 class Labels(NamedTuple):
@@ -105,16 +116,32 @@ def _as_slice(index: np.ndarray) -> slice | np.ndarray:
     return slice(index[0], index[-1] + 1) if len(index) and index[-1] - index[0] == len(index) - 1 else index
 
 
+def anchor_at(spec: Spec, source: Source, rows: np.ndarray, fits: np.ndarray | None = None) -> np.ndarray:
+    """`Layout.anchor`, from a valid row of each fit, or −1."""
+    values = np.zeros((spec.columns + 1, len(rows), 1))
+    if spec.intercept and (rows >= 0).any():
+        fits = np.arange(len(rows)) if fits is None else fits
+        source.fill(rows[:, None], fits, values[1 : spec.columns + source.weighted])
+        values[:, rows < 0] = 0
+    return values[:-1, :, 0]
+
+
 class Grouped(HostLayout):
-    def __init__(self, spec: Spec, source: Source, fits: int, blocks: list[Runs], names: Any = None) -> None:
-        self.spec, self.source, self.fits, self.blocks = spec, source, fits, blocks
+    def __init__(self, spec: Spec, source: Source, fits: int, rows: list[Runs] | Labels, names: Any = None) -> None:
+        self.spec, self.source, self.fits, self._rows = spec, source, fits, rows
+        self.groups = rows if isinstance(rows, Labels) else None
         self._names = names  # the fits' numbers as the source knows them, if they differ
         self._width = spec.columns - spec.intercept + source.weighted
 
     @classmethod
     def of(cls, spec: Spec, source: Source, groups: Labels) -> "Grouped":
         """A fit for each group. Rows must be complete, or have the code −1."""
-        return cls(spec, source, groups.count, blocks_of(*groups))
+        return cls(spec, source, groups.count, groups)
+
+    @cached_property
+    def blocks(self) -> list[Runs]:
+        """Rows are sorted only when a pass needs it."""
+        return blocks_of(*self._rows) if isinstance(self._rows, Labels) else self._rows
 
     @classmethod
     def in_order(
@@ -132,28 +159,21 @@ class Grouped(HostLayout):
         )
 
     def select(self, index: np.ndarray) -> "Grouped":
-        renumbered = np.full(self.fits, -1)
+        renumbered = np.full(self.fits + 1, -1, index_type(self.fits))
         renumbered[index] = np.arange(len(index))
+        if self.groups is not None and "blocks" not in self.__dict__:
+            return Grouped.of(self.spec, self.source, Labels(renumbered.take(self.groups.codes), len(index)))
         blocks = [runs.only(renumbered) for runs in self.blocks]
         return Grouped(self.spec, self.source, len(index), blocks, self._named(index))
 
     def _named(self, fits: np.ndarray) -> np.ndarray:
         return fits if self._names is None else self._names[fits]
 
-    def first_rows(self) -> np.ndarray:
-        """A valid row of each fit, or −1."""
+    def anchor(self) -> np.ndarray:
         rows = np.full(self.fits, -1)
         for runs in reversed(self.blocks):
             rows[runs.fit] = runs.rows(runs.start)
-        return rows
-
-    def anchor(self) -> np.ndarray:
-        values = np.zeros((self.spec.terms + 2, self.fits, 1))
-        rows = self.first_rows()
-        if self.spec.intercept and (rows >= 0).any():
-            self.source.fill(rows[:, None], self._named(np.arange(self.fits)), values[1 : 1 + self._width])
-            values[:, rows < 0] = 0
-        return values[:-1, :, 0].astype(self.spec.dtype if self.spec.single else float, copy=False)
+        return anchor_at(self.spec, self.source, rows, self._names)
 
     def first_pass(self) -> FirstPass:
         frame = Frame(self.anchor())

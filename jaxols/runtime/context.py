@@ -76,7 +76,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @cache
-def _host_options() -> dict[str, Any]:
+def host_options() -> dict[str, Any]:
     """The widest vectors, and no threads within a chunk. XLA's options are not stable, so they are tried first."""
     options = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     try:
@@ -89,7 +89,7 @@ def _host_options() -> dict[str, Any]:
 @cache
 def compiled_alone(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `compiled`, for a program that is never part of another, and so can have its own options."""
-    return jax.jit(function, compiler_options=_host_options())
+    return jax.jit(function, compiler_options=host_options())
 
 
 def _largest(codes: Array) -> Array:

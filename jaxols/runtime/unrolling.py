@@ -29,7 +29,7 @@ _FOLDABLE: dict[str, Callable[..., Any]] = {
     **{"div": operator.truediv, "and": operator.and_, "or": operator.or_, "not": operator.invert},
     **{"max": np.maximum, "min": np.minimum, "sqrt": np.sqrt, "square": np.square, "is_finite": np.isfinite},
 }
-_ELEMENTWISE = {*_FOLDABLE, "select_n", "convert_element_type", "integer_pow", "reduce_precision", "stop_gradient"}
+_ELEMENTWISE = {*_FOLDABLE, "select_n", "convert_element_type", "integer_pow", "rsqrt", "reduce_precision", "stop_gradient"}
 _REDUCTIONS = {"reduce_sum": lax.add_p, "reduce_or": lax.or_p, "reduce_and": lax.and_p, "reduce_max": lax.max_p}
 _NEUTRAL = {"add": 0, "mul": 1, "or": False, "and": True}
 _ABSORBING = {"mul": 0, "or": True, "and": False}

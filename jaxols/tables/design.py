@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxols.inference.basis import Units
 from jaxols.layouts import integers
-from jaxols.layouts.grouped import Labels
+from jaxols.layouts.grouped import Labels, gather
 from jaxols.runtime.context import platform
 from jaxols.solver.state import Spec
 from jaxols.tables import columns
@@ -97,13 +97,6 @@ def _from_origin(numbers: Numbers, origin: Origin, groups: np.ndarray) -> np.nda
     return floats if numbers.missing is None else np.where(numbers.missing, np.nan, floats)
 
 
-def _gather(column: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    if column.dtype == out.dtype:
-        column.take(rows, out=out, mode="clip")
-    else:
-        out[...] = column.take(rows, mode="clip")
-
-
 class _Reader(NamedTuple):
     """One part of a product: numeric columns, or codes and the table that they look up."""
 
@@ -114,12 +107,13 @@ class _Reader(NamedTuple):
     def width(self) -> int:
         return len(self.columns if self.table is None else self.table)
 
-    def fill(self, rows: np.ndarray, out: np.ndarray) -> None:
+    def fill(self, rows: np.ndarray | slice, out: np.ndarray) -> None:
         if self.table is None:
             for column, target in zip(self.columns, out, strict=True):
-                _gather(column, rows, target)
+                gather(column, rows, target)
         else:
-            codes = self.columns[0].take(rows, mode="clip").astype(np.intp)
+            codes = np.empty(out.shape[1:], np.intp)
+            gather(self.columns[0], rows, codes)
             for line, target in zip(self.table, out, strict=True):
                 line.take(codes, out=target, mode="clip")
 
@@ -178,13 +172,13 @@ class Design:
             groups.count * count,
         )
 
-    def fill_regressors(self, rows: np.ndarray, out: np.ndarray) -> None:
+    def fill_regressors(self, rows: np.ndarray | slice, out: np.ndarray) -> None:
         start = 0
         for readers, width in self._products:
             target, done = out[start : start + width], readers[0].width
             readers[0].fill(rows, target[:done])
             for reader in readers[1:]:
-                values = np.empty((reader.width, *rows.shape))
+                values = np.empty((reader.width, *out.shape[1:]))
                 reader.fill(rows, values)
                 with np.errstate(all="ignore"):
                     for i in reversed(range(reader.width)):
@@ -192,9 +186,10 @@ class Design:
                 done *= reader.width
             start += width
 
-    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
-        _gather(self.responses.reshape(-1), rows, out[-1 - self.weighted])
-        rows = rows % self.rows if len(self.responses) > 1 else rows
+    def fill(self, rows: np.ndarray | slice, fits: np.ndarray, out: np.ndarray) -> None:
+        gather(self.responses.reshape(-1), rows, out[-1 - self.weighted])
+        if len(self.responses) > 1:
+            rows = (np.arange(rows.start, rows.stop)[:, None] if isinstance(rows, slice) else rows) % self.rows
         self.fill_regressors(rows, out)
         if self.weights is not None:
-            _gather(self.weights, rows, out[-1])
+            gather(self.weights, rows, out[-1])

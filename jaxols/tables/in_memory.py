@@ -12,6 +12,7 @@ from jaxols.arrays.ols import fit_flat
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import Cluster
 from jaxols.inference.fitting import Fitted, fit_layout
+from jaxols.layouts import scattered
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.layouts.runs import runs_of
 from jaxols.runtime.context import Tree
@@ -77,7 +78,7 @@ class InMemory:
             cov = Cluster(
                 *(Labels(np.tile(c, count) if count > 1 else c, len(labels)) for c, labels, _ in found)
             )
-        return fit_layout(layout, layout.first_pass(), cov, self.units)
+        return fit_layout(layout, scattered.first_pass(layout), cov, self.units)
 
     def _rows_of_groups(self) -> Iterator[np.ndarray]:
         """The usable rows of each group, in time order."""

@@ -63,7 +63,7 @@ class _Stacked:
     def __init__(self, design: Design) -> None:
         self._design = design
 
-    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+    def fill(self, rows: Any, fits: np.ndarray, out: np.ndarray) -> None:
         self._design.fill_regressors(rows % self._design.rows, out)
         out[-1] = 0
 

@@ -1,6 +1,6 @@
 """Cuts the windows into chunks, and gives each chunk its rows and the sums that reach into it from outside."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +30,7 @@ class _Decayed(NamedTuple):
     age_of_fit: np.ndarray
     weighted: bool = True
 
-    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+    def fill(self, rows: Any, fits: np.ndarray, out: np.ndarray) -> None:
         self.source.fill(rows, fits, out if self.source.weighted else out[:-1])
         decay = np.exp2(
             np.clip(self.age_of_row.take(rows, mode="clip") - self.age_of_fit[fits][:, None], -1000, 0)

@@ -1,7 +1,7 @@
 """Fits every window: from running sums where those pass the solver's check, and else from its rows."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jaxols.layouts.rolling.chunked import Blocks, Chunked
 from jaxols.layouts.rolling.windows import Windows
 from jaxols.runtime import chunks
 from jaxols.runtime.context import Array, bind
+from jaxols.runtime.unrolling import stored, unrolled
 from jaxols.solver import driver, passes, small, updates
 from jaxols.solver.state import FirstPass, Frame, Solution, Spec, Sums, Todo
 
@@ -47,17 +48,18 @@ def _estimates(spec: Spec, solution: Solution, extras: _Extras) -> Estimates:
     return found._replace(status=jnp.where(enough, found.status, jnp.int8(Status.TOO_FEW_ROWS)))
 
 
-def _from_sums(
-    spec: Spec, head: sums.Side, tail: sums.Side | None, at: Array, gain: Array, extras: _Extras
-) -> Estimates:
-    plain, *transformed = sums.window_grams(spec, head, tail, at, gain)
-    extras = jax.tree.map(lambda a: a if a.shape[-1] == 1 else sums.in_lanes(a), extras)
-    norms = small.diagonal(small.unpack(plain))
-    first = FirstPass(Frame(sums.in_lanes(head.shift)), Sums(plain, extras.nobs, None, norms, None))
+def _from_grams(spec: Spec, grams: list[Array], blocks: Blocks, extras: _Extras) -> Estimates:
+    norms = small.diagonal(small.unpack(grams[0]))
+    first = FirstPass(Frame(blocks.shift), Sums(grams[0], extras.nobs, None, norms, None))
     solution = updates.start(spec, first)
-    if transformed:
-        solution = updates.restart(spec, first, solution.todo, sums.in_lanes(head.upper), transformed[0])
-    return jax.tree.map(sums.from_lanes, _estimates(spec, solution, extras))
+    if blocks.upper is not None:
+        solution = updates.restart(spec, first, solution.todo, blocks.upper, grams[1])
+    return _estimates(spec, solution, extras)
+
+
+def _from_sums(spec: Spec, head: sums.Side, tail: sums.Side | None, at: Array, gain: Array, extras: _Extras) -> Estimates:
+    grams = stored(sums.window_grams(spec, head, tail, at, gain))
+    return unrolled(bind(_from_grams, spec), spec.columns)(grams, Blocks(head.shift, head.upper), extras)
 
 
 def _upper_from(spec: Spec, solution: Solution, anchor: Array) -> Array:
@@ -140,9 +142,8 @@ class _Roller:
             failed = self.failing(found)
         for span in chunks.spans(len(failed), _REFITS_AT_ONCE) if len(failed) else ():
             at = failed[span]
-            _put(
-                found, at, chunks.each(bind(_estimates, self.spec), self.solved(at), self.extras(at, len(at)))
-            )
+            solved, extras = self.solved(at), self.extras(at, len(at))
+            _put(found, at, chunks.each(bind(_estimates, self.spec), solved, extras, columns=self.spec.columns))
         return found
 
 
@@ -176,5 +177,5 @@ def fit_windows(
 class _NoRows:
     weighted = False
 
-    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
+    def fill(self, rows: Any, fits: np.ndarray, out: np.ndarray) -> None:
         out[...] = 0

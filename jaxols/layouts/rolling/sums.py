@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxols.runtime.context import Array, OptionalArray, Tree
+from jaxols.runtime.unrolling import stored
 from jaxols.solver import small
 from jaxols.solver.state import Spec
 
-_STEPS = 64  # a chunk is summed as lanes of this many rows, side by side
+_STEPS = 16  # a chunk is summed as lanes of this many rows, side by side
 
 
 class Side(NamedTuple):
@@ -23,15 +25,6 @@ class Side(NamedTuple):
     carried: Array  # (attempts, k, k): the sums of the rows before the chunk
 
 
-def in_lanes(array: Array) -> Array:
-    """The last axis in the order that the sums come in."""
-    return array.reshape(*array.shape[:-1], -1, _STEPS).swapaxes(-1, -2).reshape(array.shape)
-
-
-def from_lanes(array: Array) -> Array:
-    return array.reshape(*array.shape[:-1], _STEPS, -1).swapaxes(-1, -2).reshape(array.shape)
-
-
 def _kept(sums: Array, keep: Array) -> Array:
     return jnp.where(keep > 0, sums * keep, 0)  # not a plain product: an overflow must not outlive its block
 
@@ -39,18 +32,12 @@ def _kept(sums: Array, keep: Array) -> Array:
 def _products(z: Array, weights: Array) -> Array:
     """The upper triangle of w·zzᵀ. A square never underflows to 0, so a norm of 0 proves a column of zeros."""
     least = jnp.finfo(z.dtype).tiny ** 0.5
-    if len(z) > small.NARROW:
-        i, j = jnp.triu_indices(len(z))
-        return weights * z[i] * z[j] + jnp.where((i == j)[:, None] & (z[i] != 0), least, 0)
-    products = [
-        weights * z[i] * z[j] + (jnp.where(z[i] != 0, least, 0) if i == j else 0)
-        for i, j in small.pairs(len(z))
-    ]
-    return jnp.stack(products)
+    i, j = np.triu_indices(len(z))
+    return weights * z[i] * z[j] + jnp.where((i == j)[:, None] & (z[i] != 0), least, 0)
 
 
 def _running(z: Array, weights: Array, keep: Array, carried: Array) -> Array:
-    """The running sums of w·zzᵀ, packed, in lane order."""
+    """The running sums of w·zzᵀ, packed: (pairs, rows)."""
 
     def by_step(array: Array) -> Array:
         return jnp.moveaxis(array.reshape(*array.shape[:-1], -1, _STEPS), -1, 0)
@@ -63,11 +50,11 @@ def _running(z: Array, weights: Array, keep: Array, carried: Array) -> Array:
     def add_lane(before: Array, lane: tuple[Array, Array]) -> tuple[Array, Array]:
         return _kept(before, lane[1]) + lane[0], before
 
-    lanes, carried = len(keep) // _STEPS, carried[jnp.triu_indices(len(z))]
+    lanes, carried = len(keep) // _STEPS, carried[np.triu_indices(len(z))]
     empty = jnp.zeros((len(carried), lanes), z.dtype), jnp.ones(lanes, z.dtype)
     (totals, through), (sums, reach) = lax.scan(add_row, empty, (by_step(z), by_step(weights), by_step(keep)))
     before = lax.scan(add_lane, carried, (totals.T, through))[1].T
-    return (sums + _kept(before, reach[:, None])).swapaxes(0, 1).reshape(len(carried), -1)
+    return stored(jnp.moveaxis(stored(sums + _kept(before, reach[:, None])), 0, -1)).reshape(len(carried), -1)
 
 
 def _side_sums(spec: Spec, side: Side) -> list[Array]:
@@ -81,11 +68,9 @@ def _side_sums(spec: Spec, side: Side) -> list[Array]:
 
 
 def window_grams(spec: Spec, head: Side, tail: Side | None, at: Array, gain: Array) -> list[Array]:
-    """For each attempt, in lane order: the prefix of `head`, plus `gain` times the suffix of `tail` from `at`."""
+    """For each attempt: the prefix of `head`, plus `gain` times the suffix of `tail` from `at`."""
     grams = _side_sums(spec, head)
     if tail is None:
         return grams
-    at, gain = in_lanes(at), in_lanes(gain)
-    at = at % _STEPS * (len(at) // _STEPS) + at // _STEPS
-    suffixes = (sums.at[:, at].get(mode="promise_in_bounds") for sums in _side_sums(spec, tail))
+    suffixes = (sums.at[:, at.astype(np.uint32)].get(mode="promise_in_bounds") for sums in _side_sums(spec, tail))
     return [gram + _kept(suffix, gain) for gram, suffix in zip(grams, suffixes, strict=True)]

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 
+from jaxols.layouts import scattered
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.runtime.chunks import cut
 from jaxols.runtime.context import Tree, platform
@@ -64,7 +65,7 @@ def survey(reader: Reader, frame: Frame) -> Survey:
     if not levels and not origins:
         coding = codings.learn(request.formula, values.factors, levels, 1)
         design = Design(coding, values, origins, groups.labels.codes)
-        first = Grouped.of(designs.spec_of(coding, values), design, design.fits(groups.labels)).first_pass()
+        first = scattered.first_pass(Grouped.of(designs.spec_of(coding, values), design, design.fits(groups.labels)))
     found = frame.take(request.by, groups.examples[: len(frame)])
     return Survey(found, groups.sizes, _without_rows(values), levels, origins, first)
 
@@ -108,7 +109,7 @@ def _lay_out(plan: Plan, frame: Frame) -> _Part:
 
 def first_pass(plan: Plan, frame: Frame) -> tuple[np.ndarray, FirstPass]:
     layout, fits, _ = _lay_out(plan, frame)
-    return fits, layout.first_pass()
+    return fits, scattered.first_pass(layout)
 
 
 def total(task: tuple[Plan, Terms, Tree], frame: Frame) -> tuple[int, np.ndarray, Tree]:
