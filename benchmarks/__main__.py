@@ -29,25 +29,16 @@ SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks", description="Time jaxols beside the alternatives."
-    )
-    parser.add_argument(
-        "suites", nargs="*", help=f"any of {', '.join(SUITES)}; by default, all for this device"
-    )
-    parser.add_argument(
-        "--seed", type=int, default=secrets.randbelow(10**6), help="of the data and the drawn shapes"
-    )
+    parser = argparse.ArgumentParser("python -m benchmarks", description="Time jaxols beside the alternatives.")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; by default, all for this device")
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the data and the drawn shapes")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {', '.join(unknown)}")
-    suites = [SUITES[name] for name in arguments.suites] or (
-        ON_CPU if jax.default_backend() == "cpu" else ON_GPU
-    )
+    suites = [SUITES[name] for name in arguments.suites] or (ON_CPU if jax.default_backend() == "cpu" else ON_GPU)
 
-    print(
-        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python {platform.python_version()}, jax {jax.__version__}, seed {arguments.seed}"
-    )
+    versions = f"Python {platform.python_version()}, jax {jax.__version__}"
+    print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {versions}, seed {arguments.seed}")
     disagreements = 0
     for suite in suites:
         print(f"\n## {suite.__name__}\n\n{suite.__doc__}\n\n{measuring.header()}", flush=True)

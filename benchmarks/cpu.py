@@ -50,13 +50,14 @@ def groups(rng):
                 "DuckDB's own copy": peers.duckdb_slope(table, True),
             }
         job = f"{rows:,} rows, {count:,} groups, {regressors} regressors"
-        yield compare(
-            job, jobs.tidy(formula, table, "g"), others, data.read_once(*columns.values()), jobs.tidy_answer
-        )
+        yield compare(job, jobs.tidy(formula, table, "g"), others, data.read_once(*columns.values()), jobs.tidy_answer)
 
 
 def robust(rng):
-    """Each covariance on a panel, beside a statsmodels loop over a twentieth of its groups, scaled up."""
+    """Each covariance on a panel, beside statsmodels loops over some of its groups, scaled up.
+
+    One loop takes the same table and formula. The other is given a ready NumPy design for each group.
+    """
     import pandas as pd
 
     for rows, count, regressors in SHAPES["robust"]:
@@ -78,7 +79,12 @@ def robust(rng):
             ),
             (jaxols.HAC(5), lambda i: {"cov_type": "HAC", "cov_kwds": {"maxlags": 5}}),
         ):
-            loop = {"statsmodels": peers.statsmodels_loop(designs, responses, options, 1 / 20)}
+            loop = {
+                "statsmodels on arrays": peers.statsmodels_loop(designs, responses, options, 1 / 20),
+                "statsmodels on the table": peers.statsmodels_groups(
+                    formula, table[table.g < count // 100], options, 1 / 100
+                ),
+            }
             row = compare(
                 f"{rows:,} rows, {count:,} groups, {cov}",
                 jobs.tidy(formula, table, "g", cov=cov),
@@ -98,7 +104,8 @@ def gradient(rng):
         grad = jax.jit(jax.grad(lambda X, y: jnp.sum(jaxols.ols(X, y).coef ** 2), (0, 1)))
         alone = compare("jit(ols) {:,} × {:,} × {}".format(*shape), partial(in_float64, fit, *arrays))
         row = compare("its gradient", partial(in_float64, grad, *arrays))
-        yield from (alone, noted(row, f"{row.seconds / alone.seconds:.1f} fits"))
+        copy = compare("only writing arrays of its size", partial(in_float64, jax.jit(lambda X, y: (-X, -y)), *arrays))
+        yield from (alone, noted(row, f"{row.seconds / alone.seconds:.1f} fits"), copy)
 
 
 def rolling(rng):

@@ -54,9 +54,7 @@ def gpu(rng):
                 "torch Cholesky": _torch(_torch_cholesky, design, y),
                 "JAX normal equations": partial(jax.jit(partial(peers.normal_equations, xp=jnp)), design, y),
             }
-            row = compare(
-                f"dense {fits:,} × {rows:,} × {terms}", jobs.ols(X, y), others, partial(_read, X, y)
-            )
+            row = compare(f"dense {fits:,} × {rows:,} × {terms}", jobs.ols(X, y), others, partial(_read, X, y))
             yield row
             del others, design
             twins = {"under jit": partial(jax.jit(lambda X, y: jobs.statistics(jaxols.ols(X, y))), X, y)}

@@ -34,9 +34,7 @@ def _seconds(function):
 
 def _memory(name):
     return next(
-        int(line.split()[1])
-        for line in Path("/proc/self/status").read_text().splitlines()
-        if line.startswith(name)
+        int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(name)
     )
 
 
@@ -61,7 +59,7 @@ def race(**contestants):
     warm = {name: [] for name in contestants}
     for _ in range(25):
         for name, function in contestants.items():
-            if sum(warm[name]) < _BUDGET:
+            if sum(warm[name]) < _BUDGET or len(warm[name]) < 2:
                 warm[name].append(_seconds(function)[0])
     return {name: (min(warm[name]), *first[name]) for name in contestants}
 
@@ -139,12 +137,8 @@ def compare(job, ours, peers=None, read=None, answer=None, tolerance=1e-6):
         row.peers = {name: results[name][0] / peer.share for name, peer in peers.items()}
         row.peer = min(row.peers, key=row.peers.get)
         row.peer_seconds = row.peers[row.peer]
-        row.agrees = all(
-            agree(mine, (p.answer or tuple)(results[name][2]), tolerance) for name, p in peers.items()
-        )
-        row.note = ", ".join(
-            f"{t / seconds:,.1f}× {name}" for name, t in row.peers.items() if name != row.peer
-        )
+        row.agrees = all(agree(mine, (p.answer or tuple)(results[name][2]), tolerance) for name, p in peers.items())
+        row.note = ", ".join(f"{t / seconds:,.1f}× {name}" for name, t in row.peers.items() if name != row.peer)
     return row
 
 

@@ -31,17 +31,24 @@ def numpy_inference(X, y):
     )
 
 
-def statsmodels_loop(designs, responses, options=None, share=1.0):
-    import statsmodels.api as sm
-
+def _statsmodels(models, options, share):
     def run():
-        fits = (
-            sm.OLS(y, X).fit(use_t=True, **(options(i) if options else {}))
-            for i, (X, y) in enumerate(zip(designs, responses, strict=True))
-        )
+        fits = (model.fit(use_t=True, **options(i)) for i, model in enumerate(models()))
         return list(zip(*[(fit.params, fit.bse, fit.pvalues, fit.rsquared) for fit in fits], strict=True))
 
     return Peer(run, share=share)
+
+
+def statsmodels_loop(designs, responses, options=lambda i: {}, share=1.0):
+    import statsmodels.api as sm
+
+    return _statsmodels(lambda: map(sm.OLS, responses, designs), options, share)
+
+
+def statsmodels_groups(formula, table, options, share):
+    import statsmodels.formula.api as smf
+
+    return _statsmodels(lambda: (smf.ols(formula, rows) for _, rows in table.groupby("g")), options, share)
 
 
 def polars_ds(load, regressors, **options):
@@ -67,9 +74,7 @@ def duckdb_slope(table, stored):
     connection.register("given", table.to_arrow())
     connection.execute(f"create {'table' if stored else 'view'} data as select * from given")
     query = "select g, regr_intercept(y, x0) a, regr_slope(y, x0) b from data group by g"
-    return Peer(
-        lambda: connection.sql(query).fetchnumpy(), lambda r: [np.c_[r["a"], r["b"]][np.argsort(r["g"])]]
-    )
+    return Peer(lambda: connection.sql(query).fetchnumpy(), lambda r: [np.c_[r["a"], r["b"]][np.argsort(r["g"])]])
 
 
 def polars_rolling(table, regressors, window):

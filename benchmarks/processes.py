@@ -102,16 +102,15 @@ def streaming(rng):
             agrees=abs(slope - 1) < 0.01,
         )
         smallest = smallest or row
-        yield noted(
-            row,
-            f"{seconds / read:.1f}× reading, {seconds / smallest.seconds:.1f}× the time and {peak / smallest.peak:.2f}× the memory of the first",
-        )
+        growth = f"{seconds / smallest.seconds:.1f}× the time and {peak / smallest.peak:.2f}× the memory of the first"
+        yield noted(row, f"{seconds / read:.1f}× reading, {growth}")
 
 
 _POLARS = """
 import sys, polars, polars_ds
 report = polars_ds.lin_reg_report(*sys.argv[3:], target="y", add_bias=True).alias("report")
-polars.scan_csv(sys.argv[1]).group_by("g").agg(report).sort("g").explode("report", empty_as_null=False).unnest("report").sink_parquet(sys.argv[2])
+fits = polars.scan_csv(sys.argv[1]).group_by("g").agg(report).sort("g")
+fits.explode("report", empty_as_null=False).unnest("report").sink_parquet(sys.argv[2])
 print(0)
 """
 
@@ -124,9 +123,7 @@ def command_line(job, path, formula, regressors):
     command = [sys.executable, "-m", "jaxols", "fit", path, formula, "--by", "g", "-o", ours]
 
     def coefficients(output, column, roll):
-        return lambda _: [
-            np.roll(pq.read_table(output)[column].to_numpy().reshape(-1, len(regressors) + 1), roll, 1)
-        ]
+        return lambda _: [np.roll(pq.read_table(output)[column].to_numpy().reshape(-1, len(regressors) + 1), roll, 1)]
 
     peer = Peer(partial(python, _POLARS, path, theirs, *regressors), coefficients(theirs, "beta", 1))
     run = partial(subprocess.run, command, check=True, capture_output=True)

@@ -33,14 +33,10 @@ def arrays(rng):
             X, y = data.batch(rng, *shape, dtype)
             peer = {"NumPy and SciPy": partial(peers.numpy_inference, peers.with_ones(X), y)}
             job = (
-                partial(in_float64, jobs.ols(*in_float64(jax.device_put, (X, y))))
-                if kind == "JAX"
-                else jobs.ols(X, y)
+                partial(in_float64, jobs.ols(*in_float64(jax.device_put, (X, y)))) if kind == "JAX" else jobs.ols(X, y)
             )
             name = "{} {} {:,} × {:,} × {}".format(kind, dtype, *shape)
-            yield compare(
-                name, job, peer, data.read_once(X, y), tolerance=1e-6 if dtype == "float64" else 2e-2
-            )
+            yield compare(name, job, peer, data.read_once(X, y), tolerance=1e-6 if dtype == "float64" else 2e-2)
 
 
 def tables(rng):
@@ -99,8 +95,7 @@ def untidy(rng):
     table, names, g = pl.DataFrame(columns), list(columns)[2:], columns["g"]
     values = data.untidy_values(rng, [columns[name] for name in names], columns["y"], g % 100 == 0)
     twins = {
-        name: pl.DataFrame({"g": g, "y": response, **dict(zip(names, x, strict=True))})
-        for name, x, response in values
+        name: pl.DataFrame({"g": g, "y": response, **dict(zip(names, x, strict=True))}) for name, x, response in values
     }
     twins["string keys"] = table.with_columns(g=pl.format("customer-{}", "g"))
     twins["skewed groups"] = table.with_columns(g=(count * rng.uniform(size=rows) ** 6).astype(int))
@@ -122,9 +117,7 @@ def untidy(rng):
     )
     yield clean
     yield _relative(
-        compare(
-            "the same, as a factor", jobs.tidy(formula + " + C(month)", table.with_columns(month=month), "g")
-        ),
+        compare("the same, as a factor", jobs.tidy(formula + " + C(month)", table.with_columns(month=month), "g")),
         clean,
     )
 
@@ -135,9 +128,7 @@ def features(rng):
 
     rows, count = _draw(rng, 10**6, 2 * 10**6), _draw(rng, 10**3, 3 * 10**4)
     columns, formula = data.columns(rng, rows, count, 3)
-    table = pd.DataFrame(columns).assign(
-        day=pd.Timestamp("2000") + pd.to_timedelta(rng.integers(2000, size=rows), "D")
-    )
+    table = pd.DataFrame(columns).assign(day=pd.Timestamp("2000") + pd.to_timedelta(rng.integers(2000, size=rows), "D"))
     plain, fit = (
         compare(f"{rows:,} rows, {count:,} groups", jobs.tidy(formula, table, "g")),
         jaxols.fit(formula, table, "g"),
@@ -173,9 +164,7 @@ def scaling(rng):
         "dense": lambda rows: jobs.ols(*data.batch(rng, rows // 100, 100, 4)),
         "groups": lambda rows: jobs.tidy(*grouped(rows), "g"),
         "windows": lambda rows: jobs.rolling(*grouped(rows), window=100),
-        "responses": lambda rows: jobs.ols(
-            rng.standard_normal((100, 3)), rng.standard_normal((rows // 100, 100))
-        ),
+        "responses": lambda rows: jobs.ols(rng.standard_normal((100, 3)), rng.standard_normal((rows // 100, 100))),
     }.items():
         small, large = (compare(f"{layout}, {rows:,} rows", job(rows)) for rows in (10**6, 10**7))
         yield from (small, _relative(large, small, "a tenth of the rows"))
@@ -186,6 +175,4 @@ def scaling(rng):
         "20,000,000 rows: half in one group, half in a million",
         jobs.tidy(formula, pl.DataFrame(columns), "g"),
     )
-    yield noted(
-        row, f"peak {(row.peak or np.nan) * 2**20 / sum(c.nbytes for c in columns.values()):.2f}× the input"
-    )
+    yield noted(row, f"peak {(row.peak or np.nan) * 2**20 / sum(c.nbytes for c in columns.values()):.2f}× the input")

@@ -34,15 +34,11 @@ def statsmodels_fit(X, y, weights=None, intercept=True, **options):
 def exact_fit(X, y, weights=None, intercept=True):
     """Coefficients and standard errors by rational arithmetic, rounded at the end."""
     rows = [
-        [Fraction(1)] * intercept + [Fraction(v) for v in (*x, t)]
-        for x, t in zip(X.tolist(), y.tolist(), strict=True)
+        [Fraction(1)] * intercept + [Fraction(v) for v in (*x, t)] for x, t in zip(X.tolist(), y.tolist(), strict=True)
     ]
     w = [1] * len(rows) if weights is None else [Fraction(v) for v in weights.tolist()]
     k = len(rows[0]) - 1
-    gram = [
-        [sum(u * r[i] * r[j] for u, r in zip(w, rows, strict=True)) for j in range(k + 1)]
-        for i in range(k + 1)
-    ]
+    gram = [[sum(u * r[i] * r[j] for u, r in zip(w, rows, strict=True)) for j in range(k + 1)] for i in range(k + 1)]
     table = [gram[i] + [Fraction(i == j) for j in range(k)] for i in range(k)]
     for i in range(k):
         table[i] = [v / table[i][i] for v in table[i]]
@@ -56,9 +52,7 @@ def exact_fit(X, y, weights=None, intercept=True):
 def needs(module):
     """Skip without an optional library. In CI they are all installed, and a skip is a failure."""
     return (
-        importlib.import_module(module)
-        if os.environ.get("JAXOLS_REQUIRE_REFERENCE")
-        else pytest.importorskip(module)
+        importlib.import_module(module) if os.environ.get("JAXOLS_REQUIRE_REFERENCE") else pytest.importorskip(module)
     )
 
 

@@ -33,11 +33,7 @@ def jax_arrays(*arguments: Any) -> list[jax.Array]:
 def as_array(name: str, value: Any) -> Array:
     """A NumPy array, unless `value` is traced or lives on an accelerator or on several devices."""
     if isinstance(value, jax.Array):
-        if (
-            not is_traced(value)
-            and len(value.devices()) == 1
-            and next(iter(value.devices())).platform == "cpu"
-        ):
+        if not is_traced(value) and len(value.devices()) == 1 and next(iter(value.devices())).platform == "cpu":
             value = np.asarray(value)
     elif isinstance(value, np.ma.MaskedArray):
         value = as_array(name, value.data) if not value.mask.any() else value.astype(float).filled(np.nan)
@@ -62,9 +58,7 @@ def _from_objects(name: str, values: np.ndarray) -> np.ndarray:
 
     text = next((value for value in values.flat if isinstance(value, str | bytes)), None)
     if text is not None:
-        raise TypeError(
-            f"{name} must hold numbers, but holds the text {text!r}; for text columns use jaxols.fit"
-        )
+        raise TypeError(f"{name} must hold numbers, but holds the text {text!r}; for text columns use jaxols.fit")
     return np.where(pd.isna(values), np.nan, values).astype(float)
 
 
@@ -87,16 +81,12 @@ def check_rows(name: str, array: Array, X: Array) -> None:
         hint = f" It is the wrong way round: rows go on its last axis, so pass {fix}."
     elif array.ndim and array.shape[-1] == X.shape[-1]:
         hint = " If X holds one regressor for each fit, pass X[..., None]; if it is transposed, X.mT."
-    raise ValueError(
-        f"X {X.shape} has {rows} rows, so {name} must be (..., {rows}), not {array.shape}.{hint}"
-    )
+    raise ValueError(f"X {X.shape} has {rows} rows, so {name} must be (..., {rows}), not {array.shape}.{hint}")
 
 
 def check_regressors(X: Array) -> None:
     if X.ndim < 2:
-        raise ValueError(
-            f"X must be (..., rows, regressors), not {X.shape}; for one regressor pass X[:, None]"
-        )
+        raise ValueError(f"X must be (..., rows, regressors), not {X.shape}; for one regressor pass X[:, None]")
 
 
 def checked(X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array | None, tuple[int, ...]]:
@@ -201,21 +191,15 @@ def _from_origin(array: Array, axis: int, shift: bool, origin: Array | None) -> 
         shape[axis] = 1
         origin = xp.zeros(shape)
         if shift and values.size and _needs_origin(array):
-            present = (
-                values if missing is None else xp.where(missing, values.max(axis, keepdims=True), values)
-            )
-            sample = xp.sort(
-                xp.take(present, np.linspace(0, values.shape[axis] - 1, 9).astype(int), axis), axis
-            )
+            present = values if missing is None else xp.where(missing, values.max(axis, keepdims=True), values)
+            sample = xp.sort(xp.take(present, np.linspace(0, values.shape[axis] - 1, 9).astype(int), axis), axis)
             middle = integers.origin_near(xp.take(sample, np.array([4]), axis)).astype(float)
             origin = xp.where(xp.abs(middle) > integers.LARGE, middle, 0)
     floats = integers.less_origin(values, origin) if values.dtype.kind in "iu" else values - origin
     return floats if missing is None else xp.where(missing, xp.nan, floats), origin, ticks
 
 
-def exact_floats(
-    X: Array, y: Array, shape: tuple[int, ...], intercept: bool
-) -> tuple[Array, Array, Units | None]:
+def exact_floats(X: Array, y: Array, shape: tuple[int, ...], intercept: bool) -> tuple[Array, Array, Units | None]:
     """X and y with large integers and times converted without loss, and the Units that undo it."""
     if not (_needs_origin(X) or _needs_origin(y)):
         return X, y, None
@@ -235,9 +219,7 @@ def exact_floats(
 def in_units(array: Array, origin: Array, ticks: Array) -> Array:
     """New rows (..., rows, columns) measured as a fit's were: from `origin` (..., 1, columns), in `ticks`."""
     if array.dtype.kind not in "mM":
-        return _from_origin(
-            array if is_traced(ticks) or (ticks == 1).all() else array * ticks, -2, True, origin
-        )[0]
+        return _from_origin(array if is_traced(ticks) or (ticks == 1).all() else array * ticks, -2, True, origin)[0]
     ratio = ticks / as_ticks(array)[2]
     if (ratio == 1).all():
         return _from_origin(array, -2, True, origin)[0]
@@ -271,9 +253,7 @@ def _operand(array: np.ndarray, core: int, shape: tuple[int, ...]) -> Operand:
     return Operand(array.reshape(items, *array.shape[array.ndim - core :]), item)
 
 
-def flatten(
-    spec: Spec, X: Array, y: Array, weights: Array | None, shape: tuple[int, ...], device: bool
-) -> Flat:
+def flatten(spec: Spec, X: Array, y: Array, weights: Array | None, shape: tuple[int, ...], device: bool) -> Flat:
     if device:
         X, y = jnp.asarray(X), jnp.asarray(y)
         batch = Batch(

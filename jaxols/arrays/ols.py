@@ -137,10 +137,14 @@ def _householder(layout: DeviceDense) -> Solution:
 
 
 def _differentiable(solver: Callable[[DeviceDense], Solution], layout: DeviceDense) -> Solution:
-    spec = layout.spec
-    return derivative.differentiable(
-        spec, solver, lambda layout: dense.rows_of(spec, layout.batch), layout.over_devices
-    )(layout)
+    spec, row_axes = layout.spec, layout.row_axes
+    solve = derivative.differentiable(
+        spec,
+        lambda batch: solver(DeviceDense(batch, spec, row_axes)),
+        partial(dense.rows_of, spec),
+        layout.over_devices,
+    )
+    return solve(layout.batch)
 
 
 def _with_covariance_rows(

@@ -89,14 +89,10 @@ class Fit(Statistics):
         R, q, terms = inputs.as_array("R", R), inputs.as_array("q", q), self._spec.terms
         if R.shape[-1:] != (terms,):
             first = ", the intercept first" if self._spec.intercept else ""
-            raise ValueError(
-                f"R needs a column for each of the {terms} terms{first}, but its shape is {R.shape}"
-            )
+            raise ValueError(f"R needs a column for each of the {terms} terms{first}, but its shape is {R.shape}")
         R = R[None] if R.ndim == 1 else R
         if q.ndim and q.shape[-1] not in (1, R.shape[-2]):
-            raise ValueError(
-                f"q needs a value for each of the {R.shape[-2]} rows of R, but its shape is {q.shape}"
-            )
+            raise ValueError(f"q needs a value for each of the {R.shape[-2]} rows of R, but its shape is {q.shape}")
         return self._per_fit("R", R, 2), self._per_fit("q", q.reshape(q.shape or (1,)), 1)
 
     def test(self, R: ArrayLike, q: ArrayLike = 0) -> Test:
@@ -128,12 +124,8 @@ class Fit(Statistics):
         inputs.check_regressors(X)
         regressors = self._spec.terms - self._spec.intercept
         if X.shape[-1] != regressors:
-            raise ValueError(
-                f"X needs the fit's {regressors} regressors, with no intercept, not shape {X.shape}"
-            )
-        X, y, weights, shape = inputs.checked(
-            X, np.zeros(X.shape[-2], np.float32) if y is None else y, weights
-        )
+            raise ValueError(f"X needs the fit's {regressors} regressors, with no intercept, not shape {X.shape}")
+        X, y, weights, shape = inputs.checked(X, np.zeros(X.shape[-2], np.float32) if y is None else y, weights)
         shape, fit = inputs.batch_shape(**{"the fit": self._shape, "the rows": shape}), self
         if shape != self._shape:
             with computing(self._leaves):

@@ -40,9 +40,7 @@ def rolling_ols(
     """
     rule, given = Rule.of(window, min_obs, halflife, lag, cov), inputs.jax_arrays(X, y, weights, time)
     if is_traced(given):
-        raise TypeError(
-            "rolling_ols does not work under jit, vmap or grad, as its windows depend on the data"
-        )
+        raise TypeError("rolling_ols does not work under jit, vmap or grad, as its windows depend on the data")
     rows = np.shape(y)[-1] if np.ndim(y) else 0
     X, y, weights, shape = inputs.checked(X, y, weights)
     X, y, weights = jax.tree.map(np.asarray, (X, y, weights))
@@ -54,22 +52,16 @@ def rolling_ols(
     X, y, units = inputs.exact_floats(X, y, shape, spec.intercept)
 
     def flat(array: Any, dtype: Any = None) -> np.ndarray:
-        return np.ascontiguousarray(
-            np.broadcast_to(np.asarray(array)[..., :rows], (*shape, rows)), dtype
-        ).reshape(-1)
+        return np.ascontiguousarray(np.broadcast_to(np.asarray(array)[..., :rows], (*shape, rows)), dtype).reshape(-1)
 
-    columns = [
-        flat(column, float) for column in (*np.moveaxis(X, -1, 0), y, *[weights] * (weights is not None))
-    ]
+    columns = [flat(column, float) for column in (*np.moveaxis(X, -1, 0), y, *[weights] * (weights is not None))]
     complete = np.logical_and.reduce([np.isfinite(column) for column in columns])
     if weights is not None:
         complete &= columns[-1] > 0
     times = None
     if time is not None:
         values, _, per_day = inputs.as_ticks(flat(time))
-        times = Times(
-            values, None if absent is None else flat(absent), per_day if time.dtype.kind in "mM" else None
-        )
+        times = Times(values, None if absent is None else flat(absent), per_day if time.dtype.kind in "mM" else None)
     series = np.repeat(np.arange(math.prod(shape), dtype=np.int32), rows)
     units = units and units._replace(origin=units.origin[:, series])
     windows = windows_of(rule, Labels(series, math.prod(shape)), times)

@@ -40,9 +40,7 @@ def spread_of(X: Array, y: Array, weights: Array | None, batch_axes: int) -> Spr
         row_axis %= array.ndim
         leading = row_axis == batch_axes > 0
         if any(axes[axis] for axis in range(array.ndim) if axis != row_axis and not (axis == 0 and leading)):
-            raise ValueError(
-                f"{name} may be sharded over the first batch axis and over rows, not as {sharding.spec}"
-            )
+            raise ValueError(f"{name} may be sharded over the first batch axis and over rows, not as {sharding.spec}")
         if any(axes) or not is_traced(array):
             mesh, fits, rows = (
                 mesh or sharding.mesh,
@@ -50,9 +48,7 @@ def spread_of(X: Array, y: Array, weights: Array | None, batch_axes: int) -> Spr
                 rows or axes[row_axis],
             )
     if set(fits) & set(rows):
-        raise ValueError(
-            "X, y and weights must be sharded alike, but one is split by fits and another by rows"
-        )
+        raise ValueError("X, y and weights must be sharded alike, but one is split by fits and another by rows")
     return None if mesh is None else Spread(mesh, fits, rows)
 
 
@@ -71,9 +67,7 @@ def with_automatic_axes(spread: Spread) -> Spread:
     )
 
 
-def on_each_device(
-    function: Callable[..., Tree], spread: Spread, batch: Batch, labels: Tree, per_fit: Tree
-) -> Tree:
+def on_each_device(function: Callable[..., Tree], spread: Spread, batch: Batch, labels: Tree, per_fit: Tree) -> Tree:
     """`function(batch, labels, per_fit)` of each share. It gives a per-fit tree, the same across row shards."""
 
     def local(batch: Batch, labels: Tree, per_fit: Tree) -> Tree:
@@ -81,9 +75,7 @@ def on_each_device(
         result = function(batch, labels, per_fit)
         return jax.tree.map(lambda a: jnp.moveaxis(jnp.broadcast_to(a, (*a.shape[:-1], fits)), -1, 0), result)
 
-    last = jax.tree.map(
-        lambda a: PartitionSpec(None, (spread.fits or None) if a.shape[-1] > 1 else None), per_fit
-    )
+    last = jax.tree.map(lambda a: PartitionSpec(None, (spread.fits or None) if a.shape[-1] > 1 else None), per_fit)
     specs = (*jax.tree.map(spread.of, (batch, labels)), last)
     mapped = jax.shard_map(
         local, mesh=spread.mesh, in_specs=specs, out_specs=PartitionSpec(spread.fits or None), check_vma=False

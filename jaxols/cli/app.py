@@ -71,9 +71,7 @@ def _command(kind: type[options.Job]) -> Callable[..., None]:
         default = field.default
         if default is dataclasses.MISSING:
             default = inspect.Parameter.empty if jobs.is_required(field) else None
-        return inspect.Parameter(
-            field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=field.type
-        )
+        return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=field.type)
 
     reading = {field.name for field in dataclasses.fields(options.Reading)}
     fields = sorted(dataclasses.fields(kind), key=lambda field: field.name in reading)

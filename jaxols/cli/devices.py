@@ -32,9 +32,7 @@ def find(name: str | None) -> Any:
     present = _present(kind)
     if not present:
         extra = "tpu" if kind == "tpu" else "cuda"
-        raise ValueError(
-            f"JAX finds no {kind.upper()} here; use --device cpu, or install jaxols's {extra} extra"
-        )
+        raise ValueError(f"JAX finds no {kind.upper()} here; use --device cpu, or install jaxols's {extra} extra")
     if index >= len(present):
         raise ValueError(f"there is no {kind}:{index}; the last is {kind}:{len(present) - 1}")
     return present[index]
@@ -59,10 +57,6 @@ def describe() -> str:
         found = ", ".join(f"{count} x {model}" for model, count in models.items())
         default = " (default)" if kind == jax.default_backend() else ""
         lines.append(
-            f"  {kind}  {found}{default}; {_PRECISION.get(kind, 'native float64')}"
-            if found
-            else f"  {kind}  none"
+            f"  {kind}  {found}{default}; {_PRECISION.get(kind, 'native float64')}" if found else f"  {kind}  none"
         )
-    return "\n".join(
-        [*lines, "", "Precision: files are fitted in float64, whether or not JAX's x64 flag is on."]
-    )
+    return "\n".join([*lines, "", "Precision: files are fitted in float64, whether or not JAX's x64 flag is on."])

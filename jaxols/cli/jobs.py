@@ -48,9 +48,7 @@ def _parsed(settings: dict[str, Any]) -> Job:
         if name in given:
             raise ValueError(f"{quoted(key)} is given twice")
         given[name] = _converted(key, value, kinds[name])
-    if absent := [
-        f.name for f in dataclasses.fields(COMMANDS[command]) if is_required(f) and f.name not in given
-    ]:
+    if absent := [f.name for f in dataclasses.fields(COMMANDS[command]) if is_required(f) and f.name not in given]:
         raise ValueError(f"a {command} job needs {some(absent)}")
     return COMMANDS[command](**given)
 
@@ -60,11 +58,7 @@ def _beside(folder: Path, pattern: str) -> str:
     if pattern == "-" or "://" in pattern:
         return pattern
     pattern = os.path.expanduser(pattern)
-    return (
-        str(folder / pattern)
-        if (folder / pattern).exists()
-        else os.path.join(glob.escape(str(folder)), pattern)
-    )
+    return str(folder / pattern) if (folder / pattern).exists() else os.path.join(glob.escape(str(folder)), pattern)
 
 
 def load(path: Path, output_dir: Path | None = None) -> Job:

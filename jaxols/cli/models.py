@@ -62,9 +62,7 @@ class _Fit(Model):
         job = self.job
         named = (job.cov or "").lower()
         if job.time is not None and job.lags is None:
-            raise ValueError(
-                "--time orders the rows for --lags; add --lags N, or for windows use jaxols rolling"
-            )
+            raise ValueError("--time orders the rows for --lags; add --lags N, or for windows use jaxols rolling")
         if job.cluster and job.lags is None and named in ("", "cluster"):
             return jaxols.Cluster(*job.cluster)
         if job.lags is not None and not job.cluster and named in ("", "hac"):
@@ -112,9 +110,7 @@ class _Rolling(Model):
         super().__init__(job)
         _check_outputs(job, ("wide", "tidy", "glance"))
         if job.window is None and job.halflife is None:
-            raise ValueError(
-                "give --window: a number of rows such as 60, a duration such as 90d, or expanding"
-            )
+            raise ValueError("give --window: a number of rows such as 60, a duration such as 90d, or expanding")
         if job.statistic and (job.table != "wide" or job.output is None):
             raise ValueError("--statistic adds columns to the wide table that -o writes")
 

@@ -76,9 +76,7 @@ class Written(Job):
         _flag(OUTPUT, "FILE", "Also write a row for each fit: R2, F, rows used, status and more."),
     ] = None
     level: Annotated[float, _flag(OUTPUT, "P", "The level of confidence intervals. Default: 0.95.")] = 0.95
-    quiet: Annotated[
-        bool, typer.Option("--quiet", "-q", help="Print no summary.", rich_help_panel=OUTPUT)
-    ] = False
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.", rich_help_panel=OUTPUT)] = False
 
 
 @dataclass(kw_only=True)
@@ -87,9 +85,7 @@ class Plotted(Grouped, Written):
         str | None,
         _flag(OUTPUT, "METHOD", "Add p-values adjusted across fits to tidy: bh, holm or bonferroni."),
     ] = None
-    plot: Annotated[Path | None, _flag(OUTPUT, "FILE", "Draw the results in a .png, .svg or .pdf file.")] = (
-        None
-    )
+    plot: Annotated[Path | None, _flag(OUTPUT, "FILE", "Draw the results in a .png, .svg or .pdf file.")] = None
     plot_term: Annotated[list[str], _flag(OUTPUT, "TERM", "Draw only this term. Repeatable.")] = field(
         default_factory=list
     )
@@ -111,8 +107,8 @@ class Fit(Plotted):
         _flag(MODEL, "COL", "Many responses: a pattern such as 'gene_*', or repeated. The formula is '~ x'."),
     ] = field(default_factory=list)
     cov: Annotated[str | None, _flag(ERRORS, "KIND", "classical (the default), HC0, HC1, HC2 or HC3.")] = None
-    cluster: Annotated[list[str], _flag(ERRORS, "COL", "Cluster by this column. Twice for two ways.")] = (
-        field(default_factory=list)
+    cluster: Annotated[list[str], _flag(ERRORS, "COL", "Cluster by this column. Twice for two ways.")] = field(
+        default_factory=list
     )
     lags: Annotated[int | None, _flag(ERRORS, "N", "Newey-West errors over this many lags.")] = None
     time: Annotated[str | None, _flag(ERRORS, "COL", "Orders the rows for --lags.")] = None

@@ -63,9 +63,7 @@ def _is_marker(cell: str) -> str:
 
 def form_of(cell: str) -> str:
     def cases(patterns: dict[Form, str]) -> str:
-        return " ".join(
-            f"WHEN regexp_full_match({cell}, '{p}') THEN '{form}'" for form, p in patterns.items()
-        )
+        return " ".join(f"WHEN regexp_full_match({cell}, '{p}') THEN '{form}'" for form, p in patterns.items())
 
     return f"""CASE WHEN {cell} IS NULL OR {cell} = '' THEN '{Form.BLANK}'
         WHEN NOT contains({cell}, '.') AND TRY_CAST({cell} AS BIGINT)::VARCHAR = {cell} THEN '{Form.INTEGER}'

@@ -49,9 +49,7 @@ def _text(survey: Survey, column: str, is_key: bool) -> Conversion:
     if set(survey.forms(column)) == {Form.CODE}:  # beside ZA or EMEA, NA is Namibia or North America
         markers = tuple(marker for marker in markers if marker != "NA")
     absent = cells.listed(("", *markers))
-    return Conversion(
-        pa.string(), lambda cell: f"CASE WHEN {cell} NOT IN {absent} THEN nfc_normalize({cell}) END"
-    )
+    return Conversion(pa.string(), lambda cell: f"CASE WHEN {cell} NOT IN {absent} THEN nfc_normalize({cell}) END")
 
 
 def _numeric_key(survey: Survey, column: str) -> Conversion:
@@ -78,9 +76,7 @@ def _decimal_mark(survey: Survey, column: str) -> str:
     if given and (other := [seen for mark, seen in shown.items() if mark != given]):
         raise ValueError(f"column {quoted(column)} holds {other[0]}, but the decimal mark is '{given}'")
     if len(shown) > 1:
-        raise ValueError(
-            f"column {quoted(column)} mixes decimal points and commas: {shown['.']} and {shown[',']}"
-        )
+        raise ValueError(f"column {quoted(column)} mixes decimal points and commas: {shown['.']} and {shown[',']}")
     if given:
         return given
     comma, point = forms.get(Form.COMMA_OR_GROUP), forms.get(Form.POINT_OR_GROUP)

@@ -110,13 +110,9 @@ class Delimited:
                 f"Windows file {option('encoding', 'cp1252')}"
             )
         if "sniffing" in error or "state machine" in error:
-            return _Unsplittable(
-                f"{self.label} cannot be split into rows; look for a quote that is left open"
-            )
+            return _Unsplittable(f"{self.label} cannot be split into rows; look for a quote that is left open")
         lines = [line.strip() for line in error.split("Possible")[0].splitlines() if line.strip()]
-        return ValueError(
-            f"cannot read {self.label}: " + "; ".join(printable(line)[:160] for line in lines[:3])
-        )
+        return ValueError(f"cannot read {self.label}: " + "; ".join(printable(line)[:160] for line in lines[:3]))
 
     def _fetch(self, sql: str, **parameters: Any) -> list[Any]:
         try:
@@ -174,9 +170,7 @@ class Delimited:
 
     def _with_cells(self, sql: str) -> str:
         every = ", ".join(self._parameters["columns"])
-        filled = (
-            f"CASE WHEN c0 >= '!' AND c0 < '~' THEN true ELSE trim(concat({every}), '{_SPACES}') <> '' END"
-        )
+        filled = f"CASE WHEN c0 >= '!' AND c0 < '~' THEN true ELSE trim(concat({every}), '{_SPACES}') <> '' END"
         return f"WITH cells AS (SELECT * FROM {_ROWS} WHERE {filled}) {sql}"
 
     def _check_rows(self) -> None:

@@ -50,9 +50,7 @@ class ParquetFiles:
     def schema(self, wanted: Sequence[Wanted]) -> pa.Schema:
         return pa.schema({want.name: self._type(want.column) for want in wanted})
 
-    def tables(
-        self, index: int, wanted: Sequence[Wanted], schema: pa.Schema, rows: int
-    ) -> Iterator[pa.Table]:
+    def tables(self, index: int, wanted: Sequence[Wanted], schema: pa.Schema, rows: int) -> Iterator[pa.Table]:
         file, header = self._files[index], self.headers[index]
         own = [header.names[header.position(want.column)] for want in wanted]
         with _opened(file, _BUFFER_BYTES if len(own) < 256 else 0) as parquet:

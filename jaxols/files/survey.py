@@ -49,9 +49,7 @@ class Survey:
     def forms(self, column: str) -> dict[Form, Seen]:
         """The forms of the cells that hold a value."""
         self.learn([column])
-        return {
-            form: seen for form, seen in self._forms[column].items() if form not in (Form.BLANK, Form.MARKER)
-        }
+        return {form: seen for form, seen in self._forms[column].items() if form not in (Form.BLANK, Form.MARKER)}
 
     def shared_columns(self) -> list[str]:
         """The columns that every file has, once."""

@@ -24,9 +24,7 @@ class TextFiles:
         self._survey.learn(want.column for want in wanted)
         return pa.schema({want.name: self._conversion(want).type for want in wanted})
 
-    def tables(
-        self, index: int, wanted: Sequence[Wanted], schema: pa.Schema, rows: int
-    ) -> Iterator[pa.Table]:
+    def tables(self, index: int, wanted: Sequence[Wanted], schema: pa.Schema, rows: int) -> Iterator[pa.Table]:
         survey, file = self._survey, self._survey.files[index]
         # Columns that are read alike share one expression: DuckDB takes minutes to plan thousands.
         alike: dict[str, list[Wanted]] = {}

@@ -43,9 +43,7 @@ def refuse_overwriting(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
     existing = [path for path in outputs if path.exists()]
     for source in inputs:
         for path in filter(source.samefile, existing):
-            raise ValueError(
-                f"'{printable(path)}' is an input, and will not be overwritten; choose another name"
-            )
+            raise ValueError(f"'{printable(path)}' is an input, and will not be overwritten; choose another name")
 
 
 @contextmanager

@@ -25,7 +25,5 @@ def hide_shifted_terms(spec: Spec, model: Model, found: Estimates, margins: Arra
         coef=jnp.where(hidden, jnp.nan, found.coef),
         std_error=jnp.where(hidden, jnp.nan, found.std_error),
         p_value=None if found.p_value is None else jnp.where(hidden, jnp.nan, found.p_value),
-        status=jnp.where(
-            hidden.any(0), jnp.maximum(found.status, jnp.int8(Status.MISSING_LEVEL)), found.status
-        ),
+        status=jnp.where(hidden.any(0), jnp.maximum(found.status, jnp.int8(Status.MISSING_LEVEL)), found.status),
     )

@@ -35,9 +35,7 @@ class Cluster:
 
     def __init__(self, *by: Any) -> None:
         if len(by) not in (1, 2):
-            raise ValueError(
-                f"Cluster takes one or two columns, as in Cluster('firm', 'year'), not {len(by)}"
-            )
+            raise ValueError(f"Cluster takes one or two columns, as in Cluster('firm', 'year'), not {len(by)}")
         object.__setattr__(self, "by", by)
 
     def __repr__(self) -> str:
@@ -134,9 +132,7 @@ def _newey_west_terms(lags: int, rows: Rows, solution: Solution) -> Array:
 
     def moving_sum(scores: Array) -> Array:
         if lags < small.NARROW:
-            return sum(
-                (scores[:, i : i - lags or None] for i in range(1, lags + 1)), scores[:, : -lags or None]
-            )
+            return sum((scores[:, i : i - lags or None] for i in range(1, lags + 1)), scores[:, : -lags or None])
         window = (1, lags + 1, 1)[: scores.ndim]
         return lax.reduce_window(scores, 0.0, lax.add, window, (1,) * scores.ndim, "VALID")
 
@@ -159,9 +155,7 @@ def _cluster_meat(solution: Solution, components: list[tuple[Array, Array]]) -> 
     grams = [gram * (count * safe.inverse(count - 1, count > 1)) for gram, count in components]
     gram = grams[0] if len(grams) == 1 else grams[0] + grams[1] - grams[2]
     fewest = jnp.minimum(components[0][1], components[len(grams) > 1][1])
-    return Meat(
-        _normalised(solution, gram) * ((n - 1) * safe.inverse(df, df > 0)), df=jnp.maximum(fewest - 1, 0)
-    )
+    return Meat(_normalised(solution, gram) * ((n - 1) * safe.inverse(df, df > 0)), df=jnp.maximum(fewest - 1, 0))
 
 
 def meat_of(cov: Covariance, layout: RowLayout, solution: Solution) -> Meat | None:

@@ -90,9 +90,7 @@ def _diagnose(spec: Spec, model: Model, sums: list[Array]) -> Diagnostics:
     chi_squared_p = estimates.f_p_value(breusch_pagan / df, df, jnp.full_like(n, jnp.inf))
     tests = (steps / second, breusch_pagan, chi_squared_p, jarque_bera, jnp.exp(-jarque_bera / 2))
     has_residuals = model.usable & (model.variance > 0)
-    return Diagnostics._make(
-        [*(safe.or_nan(has_residuals, test) for test in tests), _condition_number(spec, model)]
-    )
+    return Diagnostics._make([*(safe.or_nan(has_residuals, test) for test in tests), _condition_number(spec, model)])
 
 
 def _condition_number(spec: Spec, model: Model) -> Array:

@@ -36,9 +36,7 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
     design, response, todo = model.solution
     usable, df, rank = model.usable, model.df_resid, design.rank
     to_user = model.term_scale / model.response_scale
-    errors, has_error = basis.standard_errors(
-        model, basis.loadings(model, basis.unshifted_upper(spec, model))
-    )
+    errors, has_error = basis.standard_errors(model, basis.loadings(model, basis.unshifted_upper(spec, model)))
     sigma = safe.sqrt(model.variance) / model.response_scale / jnp.sqrt(design.weight_scale)
     explained = jnp.where(response.tss > response.rss, response.tss - response.rss, 0)
     odds = jnp.where(rank == spec.intercept, 0, safe.divide(explained, response.rss))
@@ -94,9 +92,7 @@ class Goodness(NamedTuple):
     bic: Array
 
 
-def goodness(
-    intercept: bool, sigma: Array, odds: Array, nobs: Array, rank: Array, log_weight: Array
-) -> Goodness:
+def goodness(intercept: bool, sigma: Array, odds: Array, nobs: Array, rank: Array, log_weight: Array) -> Goodness:
     """As R has them: σ counts as a parameter, and R² is uncentred without an intercept."""
     n, df, slopes = (count.astype(sigma.dtype) for count in (nobs, nobs - rank, rank - intercept))
     regular = sigma > 0

@@ -1,13 +1,15 @@
 """From a layout's first pass to its estimates."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from jaxols.inference.basis import Meat, Model, Units
 from jaxols.inference.covariance import Covariance, RowLayout, meat_of
-from jaxols.inference.estimates import Estimates, estimate, estimate_at_once
+from jaxols.inference.estimates import Estimates, estimate, estimate_at_once, p_value
 from jaxols.inference.status import Status
-from jaxols.runtime.chunks import each
+from jaxols.runtime.chunks import cut, each, replace_fits
 from jaxols.runtime.context import bind, largest
 from jaxols.solver import driver
 from jaxols.solver.state import FirstPass, Solution, Spec
@@ -15,24 +17,34 @@ from jaxols.solver.state import FirstPass, Solution, Spec
 _CHEAP_COLUMNS = 40  # up to here, a factorisation costs less to repeat than to store
 
 
+class Amended(NamedTuple):
+    """A first pass, and the solutions of the few fits for which it did not suffice."""
+
+    first: FirstPass
+    fits: np.ndarray
+    solution: Solution
+
+
 class Fitted(NamedTuple):
     """A batch of fits, with the fits on the last axis."""
 
     estimates: Estimates
-    state: FirstPass | Solution | None  # a first pass that sufficed is smaller than its factorisation
+    state: FirstPass | Amended | Solution | None  # a first pass that sufficed is smaller than its factorisation
     meat: Meat | None = None
     units: Units | None = None
 
     def model(self, spec: Spec) -> Model:
         if self.state is None:
             raise AttributeError("rolling fits keep no covariance matrices; fit the window's rows to get one")
-        solution = driver.solve(spec, self.state) if isinstance(self.state, FirstPass) else self.state
+        solution = self.state.first if isinstance(self.state, Amended) else self.state
+        solution = driver.solve(spec, solution) if isinstance(solution, FirstPass) else solution
+        if isinstance(self.state, Amended):
+            _, index, better = self.state
+            solution = replace_fits(solution, index, cut(solution, index, len(index)), better, len(solution.todo))
         return Model(solution, self.meat, self.units)
 
 
-def finish(
-    layout: RowLayout, solution: Solution, weighted: bool, cov: Covariance, units: Units | None
-) -> Fitted:
+def finish(layout: RowLayout, solution: Solution, weighted: bool, cov: Covariance, units: Units | None) -> Fitted:
     """Estimates from a solution that has had all its passes."""
     spec, model = layout.spec, Model(solution, meat_of(cov, layout, solution), units)
     return Fitted(each(bind(estimate, spec, weighted), model, columns=spec.columns), solution, model.meat, units)
@@ -51,5 +63,22 @@ def fit_layout(
         found = each(function, first, units)
     if found is not None and largest(found.status) < Status.UNSETTLED:
         return Fitted(found, first, None, units)
+    if found is not None and isinstance(found.status, np.ndarray):
+        index = np.flatnonzero(found.status >= int(Status.UNSETTLED))
+        if len(index) <= len(found.status) // 2:
+            return _amended(layout, first, units, found, index)
+    return _settled(layout, first, cov, units)
+
+
+def _settled(layout: RowLayout, first: FirstPass, cov: Covariance, units: Units | None) -> Fitted:
     solution = driver.settle(layout, driver.solve(layout.spec, first))
     return finish(layout, solution, first.sums.log_weight is not None, cov, units)
+
+
+def _amended(layout: Any, first: FirstPass, units: Units | None, found: Estimates, index: np.ndarray) -> Fitted:
+    """On the host, only the fits at `index` pay for more."""
+    some_first, some_units, before = cut((first, units, found), index, len(index))
+    after, solution, _, _ = _settled(layout.select(index), some_first, "classical", some_units)
+    after = after._replace(p_value=each(p_value, after.coef, after.std_error, after.nobs - after.rank))
+    found = replace_fits(found, index, before, after, len(found.status))
+    return Fitted(found, Amended(first, index, cast(Solution, solution)), None, units)

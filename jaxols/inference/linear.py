@@ -52,9 +52,7 @@ def _estimable(model: Model, functions: _Functions) -> Array:
 def _evaluate(model: Model, functions: _Functions) -> tuple[Array, Array]:
     errors, has_error = basis.standard_errors(model, basis.loadings(model, functions.directions))
     estimable, to_user = _estimable(model, functions), functions.size / model.response_scale
-    return safe.or_nan(estimable, functions.value * to_user), safe.or_nan(
-        estimable & has_error, errors * to_user
-    )
+    return safe.or_nan(estimable, functions.value * to_user), safe.or_nan(estimable & has_error, errors * to_user)
 
 
 def contrast(spec: Spec, model: Model, weights: Array) -> tuple[Array, Array]:

@@ -95,9 +95,7 @@ def interval(centre: Array, error: Array, critical: Array) -> tuple[Array, Array
         return centre - critical * error, centre + critical * error
 
 
-def prediction(
-    fitted: Array, error: Array, sigma: Array, critical: Array, weights: Array, kind: str
-) -> Prediction:
+def prediction(fitted: Array, error: Array, sigma: Array, critical: Array, weights: Array, kind: str) -> Prediction:
     """Intervals for the mean, or for a new observation, whose variance is σ² / weight."""
     if kind not in ("confidence", "prediction"):
         raise ValueError(f"interval must be 'confidence', 'prediction' or None, not {kind!r}")

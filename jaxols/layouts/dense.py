@@ -27,8 +27,13 @@ def rows_of(spec: Spec, batch: Batch, present: Array | None = None, check: bool 
     """The batch as rows in the working type. Unless `check` is off, incomplete rows are not valid."""
     X, y, weights = jax.tree.map(lambda array: array.astype(spec.dtype), batch)
     y = jnp.broadcast_to(y, jnp.broadcast_shapes(*(array.shape[:2] for array in jax.tree.leaves(batch))))
-    rows = Rows(block_of(*[jnp.ones_like(y)] * spec.intercept, X, y), weights, present)
-    return passes.complete(rows) if check else rows
+    valid = present
+    if check:
+        values = block_of(X, y) if spec.columns <= small.NARROW else Matrix(X)
+        valid = (values.apply(lambda z: z - z).across() + (y - y)) == 0  # NaN if any is not finite
+        valid &= True if weights is None else jnp.isfinite(weights) & (weights != 0)
+        valid &= True if present is None else present
+    return Rows(block_of(*[jnp.ones_like(y)] * spec.intercept, X, y), weights, valid)
 
 
 def first_valid(spec: Spec, rows: Rows) -> tuple[Array, Array]:

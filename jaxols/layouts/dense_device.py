@@ -56,9 +56,7 @@ class DeviceDense:
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         return self.map(bind(dense.in_order, terms, reach), state)
 
-    def cluster_gram(
-        self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array]
-    ) -> Tree:
+    def cluster_gram(self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array]) -> Tree:
         with computing(labels):
             codes, clusters = dense.cluster_codes(labels)
         return self.map(bind(dense.by_cluster, scores, clusters), (state, codes))
@@ -151,9 +149,7 @@ def _first_pass_and(function: Callable[[FirstPass, Tree], Tree], layout: DeviceD
 
 def _wide_sums(spec: Spec, batch: Batch, fits: int) -> Sums:
     """The Gram matrix from blocks, so that X is never copied to sit beside y."""
-    X, y, weights = jax.tree.map(
-        lambda a: jnp.broadcast_to(a.astype(spec.dtype), (fits, *a.shape[1:])), batch
-    )
+    X, y, weights = jax.tree.map(lambda a: jnp.broadcast_to(a.astype(spec.dtype), (fits, *a.shape[1:])), batch)
     edges = [*[jnp.ones_like(y)] * spec.intercept, y]
     corner = passes.plain(spec, False, Rows(dense.block_of(*edges), weights), Frame())
     left = X if weights is None else weights[..., None] * X
@@ -204,6 +200,4 @@ def _revisit(step: Step, todo: Todo, rounds: int, layout: DeviceDense, solution:
         return (state[0].todo == int(todo)).any() & (state[1] < rounds)
 
     solution = jax.tree.map(lambda a: jnp.broadcast_to(a, (*a.shape[:-1], fits)), solution)
-    return lax.while_loop(
-        more, sweep_all if is_partitioned(layout.batch) else sweep, (solution, jnp.int32(0))
-    )[0]
+    return lax.while_loop(more, sweep_all if is_partitioned(layout.batch) else sweep, (solution, jnp.int32(0)))[0]

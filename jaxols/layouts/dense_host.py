@@ -167,16 +167,14 @@ class HostDense(HostLayout):
             frame = Frame(self.anchor())
             sums = self._visit(bind(passes.plain, self.spec, careful), frame, length, careful)
             return FirstPass(frame, sums), None
-        together = self._tiles(length) >= min(self.fits, FEWEST_FITS)
+        together = self._tiles(length, True) >= min(self.fits, FEWEST_FITS)
         return self._visit(function if together else None, state, length, careful, _first_kernel)
 
     def anchor(self) -> np.ndarray:
         result = np.zeros((self.spec.columns, self.fits), self.spec.dtype if self.spec.single else float)
         pending, start, length = np.arange(self.fits if self.spec.intercept else 0), 0, 16
         while len(pending) and start < self.rows:
-            X, y, weights = (
-                o and Operand(o.array[:, start : start + length], o.item) for o in self._operands()
-            )
+            X, y, weights = (o and Operand(o.array[:, start : start + length], o.item) for o in self._operands())
             window = replace(self, X=X, y=y, weights=weights).select(pending)  # type: ignore[arg-type]
             result[:, pending], found = window._visit(bind(_find_anchor, self.spec), None, length)
             pending, start, length = pending[~found], start + length, max(16, self._length)
@@ -193,9 +191,7 @@ class HostDense(HostLayout):
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         return self._visit(bind(dense.in_order, terms, reach), state, self._whole_length)
 
-    def cluster_gram(
-        self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array]
-    ) -> Tree:
+    def cluster_gram(self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array]) -> Tree:
         codes, clusters = dense.cluster_codes(labels)
         codes = np.pad(codes, ((0, self._whole_length - self.rows), (0, 0)))
         return self._visit(bind(dense.by_cluster, scores, clusters), (state, codes), self._whole_length)
@@ -203,18 +199,27 @@ class HostDense(HostLayout):
     def _operands(self) -> tuple[Operand, Operand, Operand | None]:
         return self.X, self.y, self.weights
 
-    def _tiles(self, length: int) -> int:
+    def _tiles(self, length: int, first: bool) -> int:
+        """A narrow first pass stores nothing, so its chunks need not fit the cache."""
         size = self.spec.columns
         tile_bytes = 8 * (length + size) * (size - self.spec.intercept)
-        return chunks.chunk_length(self.fits, tile_bytes // 2 if size <= NARROW else tile_bytes)
+        return chunks.chunk_length(
+            self.fits, tile_bytes if size > NARROW else tile_bytes // 2 if first else 2 * tile_bytes
+        )
 
     def _visit(self, terms: Any, state: Tree, length: int, check: bool = True, kernel: Any = _kernel) -> Tree:
-        tiles, exact = self._tiles(length), self.rows % length == 0 and self._values >= _FEW_VALUES
+        tiles, exact = (
+            self._tiles(length, kernel is _first_kernel),
+            self.rows % length == 0 and self._values >= _FEW_VALUES,
+        )
         kernel, shape = bind(kernel, terms, self.spec, check, (tiles, length)), (tiles, length)
 
         def work(job: tuple[slice, slice]) -> tuple[slice, Tree]:
             fits, rows = job
-            staged = (o and o.window(slot, fits, rows, shape, _packs(self.spec, exact)) for slot, o in zip("Xyw", self._operands(), strict=True))
+            staged = (
+                o and o.window(slot, fits, rows, shape, _packs(self.spec, exact))
+                for slot, o in zip("Xyw", self._operands(), strict=True)
+            )
             count = None if exact else np.int32(rows.stop - rows.start)
             return fits, chunks.run(kernel, Batch(*staged), count, chunks.cut(state, fits, tiles))
 

@@ -144,9 +144,7 @@ class Grouped(HostLayout):
         return blocks_of(*self._rows) if isinstance(self._rows, Labels) else self._rows
 
     @classmethod
-    def in_order(
-        cls, spec: Spec, source: Source, groups: Labels, order: np.ndarray | None = None
-    ) -> "Grouped":
+    def in_order(cls, spec: Spec, source: Source, groups: Labels, order: np.ndarray | None = None) -> "Grouped":
         """As `of`, for `total_in_order` too. Each group's rows are as in `order`, or else as given."""
         if order is None:
             return cls(spec, source, groups.count, [runs_of(*groups)])
@@ -236,9 +234,7 @@ class Grouped(HostLayout):
             last = tiles.start + np.minimum(tiles.remaining, at.shape[1]) - 1
             span = slice(cell_at[tiles.start[0]], cell_at[last[-1]] + 1) if len(at) else slice(0, 0)
             cell = np.full(chunk.values.shape[1:], chunk.values[0].size, np.int32)
-            cell[: len(at)] = cell_at[
-                np.minimum(tiles.start[:, None] + np.arange(at.shape[1]), last[:, None])
-            ]
+            cell[: len(at)] = cell_at[np.minimum(tiles.start[:, None] + np.arange(at.shape[1]), last[:, None])]
             cell[: len(at)] -= span.start
             return span, chunks.run(kernel, chunk, chunks.cut(state, tiles.fit, len(cell)), cell)
 
@@ -255,9 +251,7 @@ class Grouped(HostLayout):
         lead, size = reach or 0, self.spec.columns
         length = tile_length(blocks, 2 * size + lead, lead)
         tilings = [Tiling(runs, length, lead) for runs in blocks]
-        count = chunks.chunk_length(
-            max(t.count for t in tilings), 8 * (length + lead + 2 * size) * self._width
-        )
+        count = chunks.chunk_length(max(t.count for t in tilings), 8 * (length + lead + 2 * size) * self._width)
         steps = np.arange(-lead, length)
 
         def stage(job: tuple[Tiling, slice]) -> Any:
@@ -267,11 +261,7 @@ class Grouped(HostLayout):
             values = chunks.staging("grouped", (self._width, count, len(steps)), float)
             if len(at):
                 self.source.fill(at, self._named(tiles.fit), values[:, : len(at)])
-            first = (
-                None
-                if reach is None
-                else chunks.padded(np.maximum(lead - tiles.before, 0).astype(np.int32), count)
-            )
+            first = None if reach is None else chunks.padded(np.maximum(lead - tiles.before, 0).astype(np.int32), count)
             stop = chunks.padded(np.minimum(lead + tiles.remaining, len(steps)).astype(np.int32), count)
             return work(tiles, at, _Chunk(values, first, stop))
 

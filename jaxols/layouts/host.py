@@ -3,27 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxols.runtime.chunks import cut
-from jaxols.runtime.context import Tree
+from jaxols.runtime.chunks import cut, replace_fits
 from jaxols.solver.driver import Step
 from jaxols.solver.state import Solution, Spec, Todo
-
-
-def replace_fits(whole: Tree, index: np.ndarray, before: Tree, after: Tree, fits: int) -> Tree:
-    """`whole`, whose fits at `index` were `before`, with those now `after`. It may be changed in place."""
-
-    def one(leaf: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        if new is old:
-            return leaf
-        if leaf.shape[-1] != fits or not leaf.flags.writeable:
-            leaf = np.broadcast_to(leaf, (*leaf.shape[:-1], fits)).copy()
-        leaf[..., index] = new
-        return leaf
-
-    return jax.tree.map(one, whole, before, after)
 
 
 class HostLayout(ABC):

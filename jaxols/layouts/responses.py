@@ -51,9 +51,7 @@ def _projections(spec: Spec, Y: Array, shift: Array, shared: _Shared) -> tuple[A
     return _product(y, Q * weights[:, None]), (y * y * weights).sum(1)
 
 
-def _masked_sums(
-    spec: Spec, weighted: bool, weight_scale: Array, Y: Array, shift: Array, shared: _Shared
-) -> Sums:
+def _masked_sums(spec: Spec, weighted: bool, weight_scale: Array, Y: Array, shift: Array, shared: _Shared) -> Sums:
     """A first pass in which each response has its own rows: its mask times the design's column products."""
     X, weights = shared
     valid = jnp.isfinite(Y) & (weights != 0)
@@ -68,18 +66,16 @@ def _masked_sums(
     lines = [part for t, end in enumerate(ends) for part in (by_mask[end - size + t : end], by_y[t : t + 1])]
     nobs, log_weight, weight = by_mask[-3:]
     magnitude = beside(by_mask[len(i) : -3], jnp.abs(y).sum(1))
-    return Sums(
-        jnp.concatenate([*lines, norm[None]]), nobs, log_weight if weighted else None, magnitude, weight
-    )
+    return Sums(jnp.concatenate([*lines, norm[None]]), nobs, log_weight if weighted else None, magnitude, weight)
 
 
-def _on_window(kernel: Callable[..., Tree], shape: tuple[int, int], packed: bool, more: Tree, Y: Window, *rest: Tree) -> Tree:
+def _on_window(
+    kernel: Callable[..., Tree], shape: tuple[int, int], packed: bool, more: Tree, Y: Window, *rest: Tree
+) -> Tree:
     return kernel(*more, Y.tiles(shape, packed), *rest)
 
 
-def _over_responses(
-    kernel: Callable[..., Tree], Y: Array, shift: Array, shared: _Shared, *more: Array
-) -> Tree:
+def _over_responses(kernel: Callable[..., Tree], Y: Array, shift: Array, shared: _Shared, *more: Array) -> Tree:
     """The sums of `kernel(*more, Y, shift, shared)`, in chunks if Y is on the host."""
     if not isinstance(Y, np.ndarray):
         with computing((Y, shared)):
@@ -136,9 +132,7 @@ def start(layout: HostDense | DeviceDense, batch: Batch) -> Solution | FirstPass
                 return compiled(function)(alone, shared)
         rows = Y.shape[1]
         extend = ((0, 0), (0, padded_length(rows, X.size) - rows), (0, 0))
-        padded = jax.tree.map(
-            lambda a: np.pad(a.astype(float), extend[: a.ndim], constant_values=np.nan), alone
-        )
+        padded = jax.tree.map(lambda a: np.pad(a.astype(float), extend[: a.ndim], constant_values=np.nan), alone)
         return jax.tree.map(lambda a: a[:rows], chunks.run(function, padded, shared))
 
     affordable = not is_traced(batch) and X.size * spec.columns <= 2 * _MAX_PRODUCTS

@@ -75,11 +75,7 @@ def ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return values[start], np.repeat(np.arange(len(start)), size)
     head = np.unique(values[: 2**16])  # a panel repeats its dates, and sorting those alone is far quicker
     distinct = np.unique(values) if len(head) < 2**15 else None
-    return (
-        np.unique(values, return_inverse=True)
-        if distinct is None
-        else (distinct, np.searchsorted(distinct, values))
-    )
+    return np.unique(values, return_inverse=True) if distinct is None else (distinct, np.searchsorted(distinct, values))
 
 
 def runs_of(codes: np.ndarray, count: int, offset: int = 0) -> Runs:
@@ -95,9 +91,7 @@ def runs_of(codes: np.ndarray, count: int, offset: int = 0) -> Runs:
     fit = codes[start].astype(np.intp)
     if order is None:
         return Runs(None, fit, start + offset, size)
-    return Runs(
-        np.add(order, offset, dtype=index_type(offset + 2**30)) if offset else order, fit, start, size
-    )
+    return Runs(np.add(order, offset, dtype=index_type(offset + 2**30)) if offset else order, fit, start, size)
 
 
 def blocks_of(codes: np.ndarray, count: int) -> list[Runs]:
@@ -111,19 +105,13 @@ def blocks_of(codes: np.ndarray, count: int) -> list[Runs]:
 
 def tile_length(blocks: list[Runs], overhead: int, extra: int = 0) -> int:
     """The length that costs least, if a tile costs `overhead` rows beyond its own and runs gain `extra`."""
-    sizes = np.concatenate(
-        [runs.size[:: 1 + len(runs.size) // 1024] for runs in blocks[:: 1 + len(blocks) // 8]]
-    )
+    sizes = np.concatenate([runs.size[:: 1 + len(runs.size) // 1024] for runs in blocks[:: 1 + len(blocks) // 8]])
     rows = sum(int(runs.size.sum()) for runs in blocks)
-    lengths = [
-        n for n in (*_LENGTHS, 1 << (2 * extra).bit_length()) if n >= min(extra, 2 * sizes.max(initial=0))
-    ]
+    lengths = [n for n in (*_LENGTHS, 1 << (2 * extra).bit_length()) if n >= min(extra, 2 * sizes.max(initial=0))]
     if rows < _FEW_ROWS:
         return max(16, min(lengths))
     runs = sum(len(runs.size) for runs in blocks)
-    return min(
-        lengths, key=lambda n: (rows + runs * (extra + (-(sizes + extra) % n).mean())) * (1 + overhead / n)
-    )
+    return min(lengths, key=lambda n: (rows + runs * (extra + (-(sizes + extra) % n).mean())) * (1 + overhead / n))
 
 
 class Tiles(NamedTuple):

@@ -15,6 +15,7 @@ from jaxols.layouts.runs import is_sorted
 from jaxols.runtime import chunks
 from jaxols.runtime.context import Array, Tree, bind, eagerly, host_options
 from jaxols.runtime.unrolling import stored
+from jaxols.solver.small import pairs
 from jaxols.solver.state import FirstPass, Frame, Spec, Sums
 
 _MOST_COLUMNS = 7
@@ -61,8 +62,11 @@ def _example_rows(codes: np.ndarray, count: int) -> np.ndarray:
 
 def _scattered(spec: Spec, source: Source, groups: Labels) -> FirstPass:
     codes, count = groups
-    width, shift = spec.columns - spec.intercept + source.weighted, anchor_at(spec, source, _example_rows(codes, count))
-    careful = bool((np.abs(shift[spec.intercept :]) < 1e-50).any())  # or else a column of zeros is evident
+    width, shift = (
+        spec.columns - spec.intercept + source.weighted,
+        anchor_at(spec, source, _example_rows(codes, count)),
+    )
+    careful = bool((np.abs(shift[spec.intercept :]) < 1e-50).any())
     add = _adder(bind(_products, spec, source.weighted, careful))
     room = 1 << count.bit_length()  # the last place takes the rows that are left out, whose code is −1
     with eagerly():
@@ -85,6 +89,9 @@ def _scattered(spec: Spec, source: Source, groups: Labels) -> FirstPass:
     spans = chunks.spans(len(codes), -(-len(codes) // parts))
     gram, nobs, log_weight, magnitude, weight = chunks.collect(chunks.in_parallel(work, spans), count, add=True)
     nobs, log_weight, weight = (None if a is None else a[0] for a in (nobs, log_weight, weight))
+    if not careful:  # every column has an anchor of ordinary size, so its norm is 0 only if it is constant
+        magnitude = np.sqrt(gram[[at for at, (i, j) in enumerate(pairs(spec.columns)) if i == j]])
+        weight = gram[0] if source.weighted else None
     return FirstPass(Frame(shift), Sums(gram, nobs, log_weight, magnitude, weight))
 
 

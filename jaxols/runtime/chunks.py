@@ -128,9 +128,7 @@ def _allocate(layouts: list[tuple[tuple[int, ...], np.dtype]], zeroed: bool) -> 
     return [np.ndarray(shape, dtype, memory, start) for (shape, dtype), start in zip(layouts, starts, strict=False)]
 
 
-def collect(
-    parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bool = False, fill: Any = None
-) -> Tree:
+def collect(parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bool = False, fill: Any = None) -> Tree:
     """Join (which fits, padded results) pairs into one per-fit tree, adding them up if `add`."""
     joined: list[np.ndarray] = []
     for which, part in parts:
@@ -172,3 +170,17 @@ def each(function: Callable[..., Tree], *trees: Tree, columns: int | None = None
     if fits <= length:
         return trimmed(work(slice(0, fits))[1], fits)
     return collect(in_parallel(work, spans(fits, length)), fits)
+
+
+def replace_fits(whole: Tree, index: np.ndarray, before: Tree, after: Tree, fits: int) -> Tree:
+    """`whole`, whose fits at `index` were `before`, with those now `after`. It may be changed in place."""
+
+    def one(leaf: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        if new is old:
+            return leaf
+        if leaf.shape[-1] != fits or not leaf.flags.writeable:
+            leaf = np.broadcast_to(leaf, (*leaf.shape[:-1], fits)).copy()
+        leaf[..., index] = new
+        return leaf
+
+    return jax.tree.map(one, whole, before, after)

@@ -25,9 +25,7 @@ class Delivery(NamedTuple):
         if self.single and array.dtype.itemsize == 8:
             with computing(array), np.errstate(over="ignore"):
                 array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
-        if isinstance(array, jax.Array) and (
-            self.as_jax or is_traced(array) or not array.is_fully_addressable
-        ):
+        if isinstance(array, jax.Array) and (self.as_jax or is_traced(array) or not array.is_fully_addressable):
             return array
         if self.as_jax:
             with computing(array):

@@ -22,15 +22,32 @@ from jaxols.runtime.context import Array, Tree, is_partitioned
 
 FEWEST_FITS = 512  # for fewer, the longer compilation never pays; it also exceeds any small axis
 MOST_COLUMNS = 10
+_MOST_RESULTS = 40
 _tracing = threading.local()
 
 _FOLDABLE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "eq", "ne", "lt", "le", "gt", "ge")},
+    **{
+        name: getattr(operator, name)
+        for name in ("add", "sub", "mul", "neg", "abs", "eq", "ne", "lt", "le", "gt", "ge")
+    },
     **{"div": operator.truediv, "and": operator.and_, "or": operator.or_, "not": operator.invert},
     **{"max": np.maximum, "min": np.minimum, "sqrt": np.sqrt, "square": np.square, "is_finite": np.isfinite},
 }
-_ELEMENTWISE = {*_FOLDABLE, "select_n", "convert_element_type", "integer_pow", "rsqrt", "reduce_precision", "stop_gradient"}
-_REDUCTIONS = {"reduce_sum": lax.add_p, "reduce_or": lax.or_p, "reduce_and": lax.and_p, "reduce_max": lax.max_p}
+_ELEMENTWISE = {
+    *_FOLDABLE,
+    "select_n",
+    "convert_element_type",
+    "integer_pow",
+    "rsqrt",
+    "reduce_precision",
+    "stop_gradient",
+}
+_REDUCTIONS = {
+    "reduce_sum": lax.add_p,
+    "reduce_or": lax.or_p,
+    "reduce_and": lax.and_p,
+    "reduce_max": lax.max_p,
+}
 _NEUTRAL = {"add": 0, "mul": 1, "or": False, "and": True}
 _ABSORBING = {"mul": 0, "or": True, "and": False}
 
@@ -63,12 +80,13 @@ def unrolled(function: Callable[..., Tree], columns: int) -> Callable[..., Tree]
         finally:
             _tracing.active = before
         machine = _Replay(fits)
-        results = machine.run(trace, [machine.split(leaf) for leaf in leaves])
-        results = _in_one_kernel(results)
+        results = _in_few_kernels(lambda leaves: machine.run(trace, list(map(machine.split, leaves))), leaves)
         wanted, structure = jax.tree.flatten(shapes)
         return jax.tree.unflatten(structure, map(machine.join, results, wanted))
 
-    return replay
+    fast = jax.custom_jvp(replay)
+    fast.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))  # on arrays, to compile quickly
+    return fast
 
 
 def _is_constant(entry: Any) -> bool:
@@ -79,24 +97,34 @@ def _objects(entries: list[Any], shape: tuple[int, ...]) -> np.ndarray:
     return np.fromiter(entries, object, len(entries)).reshape(shape)
 
 
-def _in_one_kernel(results: list[np.ndarray]) -> list[np.ndarray]:
-    """The same results, from a single loop over the fits.
+def _in_one_kernel(entries: list[Array]) -> list[Array]:
+    """The same entries, from a single loop over the fits.
 
     XLA gives each result its own loop, which repeats the work that they share, unless they come from one
     reduction. So each half of an entry is recovered as a sum over both halves, with zeros for the other.
     """
-    entries = {id(entry): entry for result in results for entry in result.flat if entry.ndim}
-    if not entries:
-        return results
-    half = lax.broadcasted_iota(np.int32, next(iter(entries.values())).shape, 0)
-    terms = [lax.select(mask, e, jnp.zeros_like(e)) for e in entries.values() for mask in (half == 0, half == 1)]
 
     def add(left: list[Array], right: list[Array]) -> list[Array]:
         return [a | b if a.dtype == bool else a + b for a, b in zip(left, right, strict=True)]
 
+    half = lax.broadcasted_iota(np.int32, entries[0].shape, 0)
+    terms = [lax.select(mask, e, jnp.zeros_like(e)) for e in entries for mask in (half == 0, half == 1)]
     sums = lax.reduce(terms, [np.zeros((), term.dtype) for term in terms], add, (0,))
-    whole = {key: jnp.stack(sums[2 * i : 2 * i + 2]) for i, key in enumerate(entries)}
-    return [_objects([whole.get(id(entry), entry) for entry in result.flat], result.shape) for result in results]
+    return [jnp.stack(sums[i : i + 2]) for i in range(0, len(sums), 2)]
+
+
+def _in_few_kernels(run: Callable[[list[Array]], list[np.ndarray]], leaves: list[Array]) -> list[np.ndarray]:
+    """XLA stops fusing at some number of results, so further ones come from a run that it cannot merge."""
+    results = run(leaves)
+    entries = [entry for result in results for entry in result.flat]
+    places = list({id(entry): i for i, entry in enumerate(entries) if entry.ndim}.values())
+    kernels, done = -(-len(places) // _MOST_RESULTS), {}
+    for kernel in range(kernels):
+        leaves = lax.optimization_barrier(leaves) if kernel else leaves
+        again = [entry for result in run(leaves) for entry in result.flat] if kernel else entries
+        some = places[kernel * len(places) // kernels : (kernel + 1) * len(places) // kernels]
+        done.update(zip((id(entries[i]) for i in some), _in_one_kernel([again[i] for i in some]), strict=True))
+    return [_objects([done.get(id(entry), entry) for entry in result.flat], result.shape) for result in results]
 
 
 class _Replay:
@@ -151,7 +179,12 @@ class _Replay:
         shape = self._collapsed(result.shape)
         if name in _ELEMENTWISE:
             columns = (np.broadcast_to(array, shape).flat for array in inputs)
-            return [_objects(list(map(partial(self._entry, equation.primitive, parameters, result.dtype), *columns)), shape)]
+            return [
+                _objects(
+                    list(map(partial(self._entry, equation.primitive, parameters, result.dtype), *columns)),
+                    shape,
+                )
+            ]
         if name in _REDUCTIONS and inputs[0].size:
             axes = parameters["axes"]
             lines = np.moveaxis(inputs[0], axes, range(-len(axes), 0)).reshape(math.prod(shape), -1)
@@ -209,5 +242,8 @@ def _rearranged(name: str, parameters: dict[str, Any], inputs: list[np.ndarray],
         case "stack":
             return [np.stack(inputs, parameters["axis"])]
         case "unstack":
-            return [part.reshape(shape) for part in np.split(inputs[0], inputs[0].shape[parameters["axis"]], parameters["axis"])]
+            return [
+                part.reshape(shape)
+                for part in np.split(inputs[0], inputs[0].shape[parameters["axis"]], parameters["axis"])
+            ]
     return None

@@ -12,8 +12,9 @@ import numpy as np
 
 from jaxols.runtime import safe
 from jaxols.runtime.context import Array, Tree
+from jaxols.runtime.unrolling import stored
 from jaxols.solver import passes, small
-from jaxols.solver.blocks import Matrix, cross
+from jaxols.solver.blocks import Block, Matrix, cross
 from jaxols.solver.state import Rows, Solution, Spec
 
 
@@ -23,73 +24,75 @@ def differentiable(
     rows_of: Callable[[Tree], Rows],
     over_devices: Callable[[Tree], Tree],
 ) -> Callable[[Tree], Solution]:
-    """`solver` with a derivative rule. `rows_of` gives the data's rows, a tile for each fit.
+    """`solver`, a function of (X, y, weights), with a derivative rule.
 
-    `over_devices` completes a sum over rows that are spread over devices.
+    `rows_of` gives their rows, a tile for each fit. `over_devices` completes sums of rows that are spread out.
     """
     solve = jax.custom_jvp(solver)
 
     @solve.defjvp
     def rule(primals: tuple[Tree], tangents: tuple[Tree]) -> tuple[Solution, Solution]:
-        solution = solve(*primals)
+        solution, rows = solve(*primals), rows_of(*primals)
         settled = jax.tree.map(lambda a: jnp.where(solution.todo == 0, a, jnp.zeros_like(a)), solution)
-        valid = rows_of(*primals).valid & (solution.todo == 0)[:, None]
-
-        def in_frame(data: Tree) -> tuple[Array, Array, Array]:
-            rows = rows_of(data)._replace(valid=valid)
-            Z = passes.values_in(settled.frame, rows._replace(values=rows.values.as_matrix())).as_matrix()
-            if rows.weights is None:
-                return Z.matrix, None, jnp.zeros_like(settled.design.log_weight)
-            log_weight = jnp.log(jnp.where(valid, rows.weights, 1)).sum(1)
-            return Z.matrix, passes.weights_in(settled.frame, rows), log_weight
-
-        (Z, w, _), (dZ, dw, d_log_weight) = jax.jvp(in_frame, primals, tangents)
-        return solution, _tangent(spec, over_devices, settled, Z, w, dZ, dw, d_log_weight)
+        rows = rows._replace(valid=rows.valid & (solution.todo == 0)[:, None])
+        return solution, _tangent(
+            spec, settled, *stored(over_devices(_change_in_sums(spec, settled, rows, *tangents[0])))
+        )
 
     return solve
 
 
-def _tangent(
-    spec: Spec,
-    over_devices: Callable[[Tree], Tree],
-    solution: Solution,
-    Z: Array,
-    w: Array | None,
-    dZ: Array,
-    dw: Array | None,
-    d_log_weight: Array,
-) -> Solution:
-    design = solution.design
-    U = passes.full_upper(solution)
-    Q = Matrix(Z).times(U).matrix
-    half = small.matmul(small.transpose(U), cross(dZ, Q if w is None else w[..., None] * Q))
-    E = half + small.transpose(half)
-    if dw is not None:
-        E += cross(dw[..., None] * Q, Q)
-    E = over_devices(E)
+def _product(a: Array, b: Array) -> Array:
+    """As `small.matmul`, whose written-out sums transpose into something slow."""
+    return jnp.einsum("ijf,jlf->ilf", a, b, precision="highest")
 
+
+def _cross(tangent: Array, block: Block) -> Array:
+    """tangentᵀ·block. For narrow data its transpose, which a gradient runs, is one loop over the rows."""
+    if isinstance(block, Matrix):
+        return cross(tangent, block.matrix)
+    return jnp.stack([(tangent * column[..., None]).sum(1).T for column in block.columns], 1)
+
+
+def _change_in_sums(spec: Spec, solution: Solution, rows: Rows, dX: Array, dy: Array, dw: Array) -> list[Array]:
+    """The change in ZᵀWZ and in Σ log w, and the sums of w and of w·y."""
+    frame, dtype = solution.frame, solution.response.rss.dtype
+    Z, w = passes.values_in(frame, rows), passes.weights_in(frame, rows)
+    weighted = Z if w is None else Z.apply(jnp.multiply, Z.per_row(w))
+
+    def in_valid_rows(tangent: Array) -> Array:
+        tangent = jnp.zeros(tangent.shape, dtype) if tangent.dtype == jax.dtypes.float0 else tangent.astype(dtype)
+        return jnp.where(rows.valid[..., None], tangent, 0)
+
+    half = jnp.concatenate([_cross(in_valid_rows(d), weighted) for d in (dX, dy[..., None])])
+    half = jnp.pad(half, ((int(spec.intercept), 0), (0, 0), (0, 0))) * frame.scale[:, None]
+    gram, log_weight = half + small.transpose(half), jnp.zeros_like(solution.design.log_weight)
+    if dw is not None:
+        dw = in_valid_rows(dw[..., None])
+        gram += _cross(dw * Z.as_matrix().matrix, Z) * frame.weight_scale
+        log_weight = jnp.sum(dw[..., 0] / jnp.where(rows.valid, rows.weights, 1), 1)
+    return [gram, log_weight, weighted.column(0).sum(1), weighted.column(-1).sum(1)]
+
+
+def _tangent(spec: Spec, solution: Solution, d_gram: Array, d_log_weight: Array, weight: Array, y: Array) -> Solution:
+    design, U = solution.design, passes.full_upper(solution)
+    E = _product(small.transpose(U), _product(d_gram, U))
     above = np.triu(np.ones(E.shape[:2], bool), 1)[:-1, :, None]
     multiples = jnp.where(above, E[:-1], 0) * safe.inverse(design.norms, design.kept)[:, None]
-    dU = -small.matmul(design.upper, multiples)
-    d_coef = -dU[:, -1]
-
-    y, weights = Z[..., -1], Z[..., 0] if spec.intercept else 1
-    weights = weights if w is None else w
-    if spec.intercept:
-        total, moment = over_devices((jnp.sum(weights * Z[..., 0], 1), jnp.sum(weights * y, 1)))
-        y = y - Z[..., 0] * (moment * safe.inverse(total, total > 0))[:, None]
-    d_tss = jnp.sum(2 * weights * y * dZ[..., -1] + (0 if dw is None else dw * y * y), 1)
-    d_tss, d_log_weight = over_devices((d_tss, d_log_weight))
+    dU = -_product(design.upper, multiples)
+    d_coef, mean = -dU[:, -1], y * safe.inverse(weight, weight > 0) if spec.intercept else 0
 
     def zero(a: Array) -> Array:
         return jnp.zeros_like(a) if a.dtype.kind == "f" else np.zeros(a.shape, jax.dtypes.float0)
 
     none = jax.tree.map(zero, solution)
     d_norms = jnp.where(design.kept, small.diagonal(E)[:-1], 0)
-    d_intercept = d_coef[0] - small.total(design.shift * design.scale * d_coef)
-    d_rss = jnp.where(design.rank < design.nobs, E[-1, -1], 0)
+    d_response = none.response._replace(
+        coef=d_coef,
+        intercept=d_coef[0] - small.total(design.shift * design.scale * d_coef),
+        rss=jnp.where(design.rank < design.nobs, E[-1, -1], 0),
+        tss=d_gram[-1, -1] - 2 * mean * d_gram[0, -1] + mean**2 * d_gram[0, 0],
+    )
     return Solution(
-        none.design._replace(upper=dU[:, :-1], norms=d_norms, log_weight=d_log_weight),
-        none.response._replace(coef=d_coef, intercept=d_intercept, rss=d_rss, tss=d_tss),
-        none.todo,
+        none.design._replace(upper=dU[:, :-1], norms=d_norms, log_weight=d_log_weight), d_response, none.todo
     )

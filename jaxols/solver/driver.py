@@ -59,8 +59,7 @@ def _recentre(layout: Layout, solution: Solution) -> Solution:
 
 
 def _repeat(layout: Layout, solution: Solution) -> Solution:
-    gram = layout.total(passes.transformed, solution)
-    return each(bind(updates.repeat, layout.spec), solution, gram, columns=layout.spec.columns)
+    return each(bind(updates.repeat, layout.spec), solution, layout.total(passes.transformed, solution))
 
 
 def _refined(solution: Solution, misfit: passes.Misfit) -> Tree:

@@ -36,9 +36,7 @@ def _find_aliased(X: Array, least: Array, noise: Array) -> Array:
         lost = ~aliased & ~(jnp.diag(R) ** 2 > least + noise @ _unit_inverse(R) ** 2)
         return aliased | (lost & (jnp.cumsum(lost) == 1)), lost.any()
 
-    return lax.while_loop(lambda state: state[1], drop_next, (jnp.zeros(least.shape, bool), jnp.bool_(True)))[
-        0
-    ]
+    return lax.while_loop(lambda state: state[1], drop_next, (jnp.zeros(least.shape, bool), jnp.bool_(True)))[0]
 
 
 def _fit_one(Z: Array, least: Array, noise: Array) -> tuple[Array, ...]:

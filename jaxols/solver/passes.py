@@ -5,17 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxols.runtime.unrolling import stored
 from jaxols.solver.blocks import Block, Matrix
 from jaxols.solver.compensated import summable_product, two_product, two_sum
 from jaxols.solver.state import Frame, Rows, Solution, Spec, Sums, beside
-
-
-def complete(rows: Rows) -> Rows:
-    """`rows`, with those that hold a NaN, an infinity or a zero weight no longer valid."""
-    valid = rows.values.apply(lambda z: z - z).across() == 0
-    if rows.weights is not None:
-        valid &= jnp.isfinite(rows.weights) & (rows.weights != 0)
-    return rows._replace(valid=valid if rows.valid is None else valid & rows.valid)
 
 
 def masked(block: Block, valid: Array | None) -> Block:
@@ -90,15 +83,16 @@ def misfit(rows: Rows, solution: Solution) -> Misfit:
     """A pass in twice the working precision, from the unrounded differences Z − shift."""
     design, response, frame = solution.design, solution.response, solution.frame
     block, weights = rows.values, weights_in(frame, rows)
-    scaled = block.apply(jnp.multiply, block.per_column(frame.scale))
+    # Each stage is stored, as a CPU vectorises the stages but not one loop of them all.
+    scaled, valid = stored((block.apply(jnp.multiply, block.per_column(frame.scale)), rows.valid))
     exact = scaled.apply(two_sum, block.per_column(-frame.shift * frame.scale))
-    high, low = (masked(part, rows.valid) for part in exact)
+    high, low = stored([masked(part, valid) for part in exact])
 
     multipliers = beside(-response.coef, jnp.ones(1, response.coef.dtype))
     by, by_low = block.per_column(multipliers), block.per_column(jnp.zeros_like(multipliers))
-    row_bound = block.per_row(high.apply(lambda z, m: jnp.abs(z * m), by).across())
+    row_bound = block.per_row(stored(high.apply(lambda z, m: jnp.abs(z * m), by).across()))
     parts = high.apply(summable_product, low, by, by_low, row_bound)
-    residual, residual_low = two_sum(*(part.across() for part in parts))
+    residual, residual_low = stored(two_sum(*stored([part.across() for part in parts])))
 
     weighted, weighted_low = residual, residual_low
     if weights is not None:
@@ -110,4 +104,4 @@ def misfit(rows: Rows, solution: Solution) -> Misfit:
     terms = high.apply(
         summable_product, low, high.per_row(weighted), high.per_row(weighted_low), high.per_column(bound)
     )
-    return Misfit(*high.sums(*terms, weighted * residual))
+    return Misfit(*high.sums(*stored(terms), weighted * residual))

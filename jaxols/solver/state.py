@@ -140,14 +140,10 @@ class Solution(NamedTuple):
     @property
     def frame(self) -> Frame:
         design, response = self.design, self.response
-        return Frame(
-            beside(design.shift, response.shift), beside(design.scale, response.scale), design.weight_scale
-        )
+        return Frame(beside(design.shift, response.shift), beside(design.scale, response.scale), design.weight_scale)
 
 
 def beside(terms: Array, response: Array) -> Array:
     """Per-term values (p, fits) followed by the response's, as (k, fits)."""
     (fits,) = jnp.broadcast_shapes(terms.shape[1:], response.shape)
-    return jnp.concatenate(
-        [jnp.broadcast_to(terms, (len(terms), fits)), jnp.broadcast_to(response, (1, fits))]
-    )
+    return jnp.concatenate([jnp.broadcast_to(terms, (len(terms), fits)), jnp.broadcast_to(response, (1, fits))])

@@ -64,9 +64,7 @@ def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
 
 def _rough(limits: Limits, design: Design, response: Response, size: Array) -> Array:
     """Whether an RSS that is left from terms adding up to `size` has lost too many digits."""
-    return ((design.rank < design.nobs) & (size > limits.trusted * response.rss)) | (
-        size.dtype == jnp.float32
-    )
+    return ((design.rank < design.nobs) & (size > limits.trusted * response.rss)) | (size.dtype == jnp.float32)
 
 
 def start(spec: Spec, first: FirstPass) -> Solution:
@@ -108,9 +106,7 @@ def _check_frame(spec: Spec, first: FirstPass, solution: Solution) -> Solution:
         rescale = recentre & ~in_range & ~all_zero
         scale = jnp.where(rescale, scale / power_of_two(sums.magnitude / design.nobs), scale)
     if sums.weight is not None:
-        weight_scale = jnp.where(
-            recentre, weight_scale / power_of_two(sums.weight / design.nobs), weight_scale
-        )
+        weight_scale = jnp.where(recentre, weight_scale / power_of_two(sums.weight / design.nobs), weight_scale)
     return Solution(
         design._replace(shift=shift[:-1], scale=scale[:-1], weight_scale=weight_scale),
         response._replace(shift=shift[-1], scale=scale[-1]),
@@ -175,9 +171,7 @@ def refine(solution: Solution, misfit: Misfit) -> Response:
     return refined._replace(intercept=small.total(high) + small.total(low))
 
 
-def project(
-    spec: Spec, shared: Solution, shift: Array, effects: Array, norm: Array
-) -> tuple[Response, Array]:
+def project(spec: Spec, shared: Solution, shift: Array, effects: Array, norm: Array) -> tuple[Response, Array]:
     """Solve for responses that share a design, from (XU)ᵀW(y − shift) and the squared norm of y − shift."""
     design, limits = shared.design, Limits.of(spec, effects.dtype)
     tss = norm - effects[0] ** 2 * safe.inverse(design.norms[0], design.kept[0]) if spec.intercept else norm

@@ -36,9 +36,7 @@ class Coding(NamedTuple):
     def owners(self) -> list[list[Part]]:
         """The product that each term belongs to. The intercept's is empty."""
         widths = [math.prod(len(part.names) for part in product) for product in self.products]
-        return [[]] * self.formula.intercept + [
-            p for p, w in zip(self.products, widths, strict=True) for _ in range(w)
-        ]
+        return [[]] * self.formula.intercept + [p for p, w in zip(self.products, widths, strict=True) for _ in range(w)]
 
     def margins(self) -> np.ndarray | None:
         """For `hide_shifted_terms`; None if there are no factors."""
@@ -48,9 +46,7 @@ class Coding(NamedTuple):
         products = list({id(product): product for product in owners}.values())
         number = {id(product): i for i, product in enumerate(products)}
         index = [number[id(product)] for product in owners]
-        return np.array([[_is_margin(a, b) for b in products] for a in products])[np.ix_(index, index)][
-            ..., None
-        ]
+        return np.array([[_is_margin(a, b) for b in products] for a in products])[np.ix_(index, index)][..., None]
 
 
 def _is_margin(a: list[Part], b: list[Part]) -> bool:
@@ -89,16 +85,10 @@ def _structure(formula: Formula, spans: Mapping[Factor, bool]) -> list[list[tupl
     from formulaic.parser.types import Term
 
     alias = {factor: f"f{i}" for i, factor in enumerate(spans)}
-    stand_ins = {
-        alias[f]: FactorValues(np.ones(1), kind="numerical", spans_intercept=s) for f, s in spans.items()
-    }
+    stand_ins = {alias[f]: FactorValues(np.ones(1), kind="numerical", spans_intercept=s) for f, s in spans.items()}
     terms = [Term([Symbol("1", eval_method="literal")])] * formula.intercept
-    terms += [
-        Term([Symbol(alias[factor], eval_method="lookup") for factor in term]) for term in formula.terms
-    ]
-    matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(
-        pd.DataFrame(index=[0]), context=stand_ins
-    )
+    terms += [Term([Symbol(alias[factor], eval_method="lookup") for factor in term]) for term in formula.terms]
+    matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(pd.DataFrame(index=[0]), context=stand_ins)
     factor_of = {name: factor for factor, name in alias.items()}
     scoped = [term for row in matrix.model_spec.structure for term in row.scoped_terms if term.factors]
     return [[(factor_of[part.factor.expr], part.reduced) for part in term.factors] for term in scoped]
@@ -106,9 +96,7 @@ def _structure(formula: Formula, spans: Mapping[Factor, bool]) -> list[list[tupl
 
 def _part(factor: Factor, values: Numeric | Categorical, levels: pa.Array | None, reduced: bool) -> Part:
     if isinstance(values, Numeric):
-        names = (
-            [factor.name] if values.fields is None else [f"{factor.name}[{field}]" for field in values.fields]
-        )
+        names = [factor.name] if values.fields is None else [f"{factor.name}[{field}]" for field in values.fields]
         return Part(factor, names[reduced:], None, int(reduced))
     import pandas as pd
     from formulaic.transforms import encode_contrasts
@@ -157,9 +145,7 @@ def learn(
         found = values[factor]
         return max(0, (len(found.parts) if isinstance(found, Numeric) else len(levels[factor])) - reduced)
 
-    widths = {
-        ":".join(f.name for f, _ in product): math.prod(width(*p) for p in product) for product in structure
-    }
+    widths = {":".join(f.name for f, _ in product): math.prod(width(*p) for p in product) for product in structure}
     _check_size(widths, sum(widths.values()) + formula.intercept, fits)
     products = [
         [_part(factor, values[factor], levels.get(factor), reduced) for factor, reduced in product]

@@ -77,9 +77,7 @@ def as_numbers(name: str, column: Raw, role: str) -> Numbers:
         if column.null_count and not pa.types.is_floating(column.type):
             missing = column.is_null().to_numpy()
             column = column.fill_null(False if pa.types.is_boolean(kind) else 0)
-        column = (
-            column.chunk(0).to_numpy(zero_copy_only=False) if column.num_chunks == 1 else column.to_numpy()
-        )
+        column = column.chunk(0).to_numpy(zero_copy_only=False) if column.num_chunks == 1 else column.to_numpy()
     if column.dtype.kind == "c":
         raise TypeError(f"column {quoted(name)} holds complex numbers, but {role} must be real")
     rounding = 2.0**-23 if column.dtype.kind == "f" and column.itemsize < 8 else 2.0**-52
@@ -111,9 +109,7 @@ def refuse_mistyped_numbers(name: str, levels: Levels) -> None:
     whole = pc.all(pc.match_substring_regex(levels.labels, r"^-?\d+$")).as_py()
     if 2 * rows[numeric].sum() >= rows.sum() and not (whole and len(numeric) <= _MOST_NUMERIC_LEVELS):
         shown = name if name.isidentifier() else f"`{name}`"
-        raise _text_error(
-            name, levels, "most of it looks numeric, so it", f" For a factor, write C({shown})."
-        )
+        raise _text_error(name, levels, "most of it looks numeric, so it", f" For a factor, write C({shown}).")
 
 
 def as_levels(name: str, column: Raw) -> Levels:
@@ -136,9 +132,7 @@ def as_levels(name: str, column: Raw) -> Levels:
     try:
         return _from_dictionaries(column)
     except pa.ArrowNotImplementedError as error:
-        raise TypeError(
-            f"column {quoted(name)} holds {column.type}, which cannot be a key or a factor"
-        ) from error
+        raise TypeError(f"column {quoted(name)} holds {column.type}, which cannot be a key or a factor") from error
 
 
 def _small_range(values: np.ndarray) -> Levels | None:

@@ -37,13 +37,9 @@ Origins = dict[Factor, Origin]
 def _plain_columns(formula: Formula, values: Values) -> dict[Factor, Numbers]:
     """The terms that are a numeric column by itself, and the responses."""
     alone = {term[0]: values.factors[term[0]] for term in formula.terms if len(term) == 1}
-    found = {
-        f: kind.parts[0] for f, kind in alone.items() if isinstance(kind, Numeric) and kind.fields is None
-    }
+    found = {f: kind.parts[0] for f, kind in alone.items() if isinstance(kind, Numeric) and kind.fields is None}
     return found | (
-        dict(zip(formula.responses, values.responses, strict=False))
-        if isinstance(values.responses, list)
-        else {}
+        dict(zip(formula.responses, values.responses, strict=False)) if isinstance(values.responses, list) else {}
     )
 
 
@@ -55,9 +51,7 @@ def origins_of(formula: Formula, values: Values, groups: Labels) -> Origins:
             absent = any_absent([values.absent, numbers.missing])
             rows = slice(None) if absent is None else ~absent
             origin = np.full(groups.count, np.nan)
-            origin[groups.codes[rows]] = (
-                integers.origin_near(numbers.values[rows]) if formula.intercept else 0
-            )
+            origin[groups.codes[rows]] = integers.origin_near(numbers.values[rows]) if formula.intercept else 0
             origins[factor] = Origin(origin, numbers.ticks)
     return origins
 
@@ -67,12 +61,8 @@ def units_of(coding: Coding, origins: Origins, groups: int) -> Units | None:
         return None
     terms, responses = len(coding.terms), len(coding.formula.responses)
     origin, ticks = np.zeros((terms + 1, groups, responses)), np.ones((terms + 1, 1, responses))
-    places = [
-        (p[0].factor, (i, slice(None), slice(None))) for i, p in enumerate(coding.owners()) if len(p) == 1
-    ]
-    places += [
-        (factor, (-1, slice(None), slice(r, r + 1))) for r, factor in enumerate(coding.formula.responses)
-    ]
+    places = [(p[0].factor, (i, slice(None), slice(None))) for i, p in enumerate(coding.owners()) if len(p) == 1]
+    places += [(factor, (-1, slice(None), slice(r, r + 1))) for r, factor in enumerate(coding.formula.responses)]
     for factor, at in places:
         if factor in origins:
             origin[at], ticks[at] = np.nan_to_num(origins[factor].values)[:, None], origins[factor].ticks or 1

@@ -64,9 +64,7 @@ class _Call(NamedTuple):
     spans_intercept: bool
 
 
-def _categorical(
-    data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True
-) -> _Call:
+def _categorical(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> _Call:
     return _Call(data, contrasts, None if levels is None else list(levels), spans_intercept)
 
 
@@ -111,9 +109,7 @@ def compile_factor(text: str, names: Sequence[str], scope: dict[str, Any]) -> Fa
     quoted_names: dict[str, str] = {}
 
     def unquote(match: re.Match[str]) -> str:
-        return (
-            match[0] if match[1] is None else quoted_names.setdefault(match[1], f"_quoted{len(quoted_names)}")
-        )
+        return match[0] if match[1] is None else quoted_names.setdefault(match[1], f"_quoted{len(quoted_names)}")
 
     tree = ast.parse(_BACKTICKS.sub(unquote, text).strip(), mode="eval")
     spelt, known = {alias: name for name, alias in quoted_names.items()}, set(names)
@@ -143,11 +139,7 @@ def compile_factor(text: str, names: Sequence[str], scope: dict[str, Any]) -> Fa
 
         def visit_Call(self, node: ast.Call) -> ast.expr:
             function, node.func = node.func, ast.Constant(None)
-            if (
-                isinstance(function, ast.Name)
-                and function.id == "Q"
-                and isinstance(node.args[0], ast.Constant)
-            ):
+            if isinstance(function, ast.Name) and function.id == "Q" and isinstance(node.args[0], ast.Constant):
                 return resolve(str(node.args[0].value), False)
             self.generic_visit(node)
             if isinstance(function, ast.Name) and function.id not in local:
@@ -161,9 +153,7 @@ def compile_factor(text: str, names: Sequence[str], scope: dict[str, Any]) -> Fa
     return Factor(text, tuple(used), code, frozenset(calls), borrowed)
 
 
-def evaluate(
-    factor: Factor, frame: Frame, state: dict[str, Any], groups: np.ndarray
-) -> Numeric | Categorical:
+def evaluate(factor: Factor, frame: Frame, state: dict[str, Any], groups: np.ndarray) -> Numeric | Categorical:
     """A factor's values. `state` holds what its transforms have learnt, and gains what they learn now."""
     if factor.code is None:
         column = frame.column(factor.name)
@@ -196,9 +186,7 @@ def evaluate(
     whole = [isinstance(v, Numbers) and v.values.dtype.kind in "iu" and v.ticks is None for v in inputs]
     large = any(w and integers.is_large(v.values) for w, v in zip(whole, inputs, strict=True))  # type: ignore[union-attr]
     if (large or (any(whole) and isinstance(result, _Call))) and not factor.calls & {*LEARNING, "lag"}:
-        exact = _run(
-            factor, [_series(v, r, w) for v, r, w in zip(inputs, raw, whole, strict=True)], state, groups
-        )
+        exact = _run(factor, [_series(v, r, w) for v, r, w in zip(inputs, raw, whole, strict=True)], state, groups)
         result = exact if _agree(result, exact, 2.0**13 if large else 0) else result
 
     absent = None if "lag" in factor.calls else any_absent([values.absent() for values in inputs])
@@ -260,9 +248,7 @@ def _as_column(factor: Factor, values: Any, rows: int) -> columns.Raw:
     if np.ndim(values) == 0:
         values = np.full(rows, values)
     if np.shape(values) != (rows,):
-        raise ValueError(
-            f"{quoted(factor.name)} gives shape {np.shape(values)}, not a value for each of {rows} rows"
-        )
+        raise ValueError(f"{quoted(factor.name)} gives shape {np.shape(values)}, not a value for each of {rows} rows")
     return Frame(pd.DataFrame({"values": getattr(values, "array", values)}, copy=False)).column("values")
 
 
@@ -300,9 +286,7 @@ def depends_on_other_rows(factor: Factor, frame: Frame, state: dict[str, Any]) -
         found = evaluate(factor, frame.take(factor.columns, rows), state, np.zeros(len(rows), int))
         if isinstance(found, Numeric):
             return [part.floats() for part in found.parts]
-        return [
-            np.append(found.levels.labels.to_numpy(zero_copy_only=False).astype(str), "")[found.levels.codes]
-        ]
+        return [np.append(found.levels.labels.to_numpy(zero_copy_only=False).astype(str), "")[found.levels.codes]]
 
     rows = np.unique(np.linspace(0, len(frame) - 1, 1000).astype(int))
     try:
@@ -311,9 +295,7 @@ def depends_on_other_rows(factor: Factor, frame: Frame, state: dict[str, Any]) -
             for whole, alone in zip(together, at(rows[part]), strict=True):
                 is_text = whole.dtype.kind == "U"
                 if not (
-                    np.array_equal(whole[part], alone)
-                    if is_text
-                    else np.allclose(whole[part], alone, 1e-9, 0, True)
+                    np.array_equal(whole[part], alone) if is_text else np.allclose(whole[part], alone, 1e-9, 0, True)
                 ):
                     return True
     except ValueError:  # it needs the table's own length

@@ -27,8 +27,7 @@ class FamaMacBeth:
         self._means = ols(np.zeros((*series.shape, 0)), series, cov=HAC(lags) if lags else "classical")
         self.n_periods = np.asarray(self._means.nobs)
         self.coef, self.std_error, self.t_value, self.p_value = (
-            np.asarray(getattr(self._means, name))[:, 0]
-            for name in ("coef", "std_error", "t_value", "p_value")
+            np.asarray(getattr(self._means, name))[:, 0] for name in ("coef", "std_error", "t_value", "p_value")
         )
 
     def tidy(self, level: float = 0.95) -> Any:
@@ -52,9 +51,7 @@ class FamaMacBeth:
         return self.summary()._repr_html_()
 
 
-def fama_macbeth(
-    formula: str, data: Any, time: str, lags: int = 0, weights: str | None = None
-) -> FamaMacBeth:
+def fama_macbeth(formula: str, data: Any, time: str, lags: int = 0, weights: str | None = None) -> FamaMacBeth:
     """Fit `formula` in each period of `time`, and average each coefficient over the periods that estimate it.
 
     With `lags` 0, a standard error is the coefficient's standard deviation over √periods.
@@ -62,6 +59,4 @@ def fama_macbeth(
     """
     HAC(lags)  # checks it
     check_column("time", time, [time])
-    return FamaMacBeth(
-        fit_table(sources.open_table(data, formula, callers_names(), by=time, weights=weights)), lags
-    )
+    return FamaMacBeth(fit_table(sources.open_table(data, formula, callers_names(), by=time, weights=weights)), lags)

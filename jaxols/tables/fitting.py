@@ -7,8 +7,7 @@ import numpy as np
 
 from jaxols.inference.baselines import hide_shifted_terms
 from jaxols.inference.covariance import Covariance
-from jaxols.layouts.host import replace_fits
-from jaxols.runtime.chunks import cut, each
+from jaxols.runtime.chunks import cut, each, replace_fits
 from jaxols.runtime.context import bind
 from jaxols.tables import sources
 from jaxols.tables.request import callers_names
@@ -46,8 +45,8 @@ def fit_table(table: sources.Table) -> TableFit:
     fitted, spec, margins = table.fit(), table.spec, table.coding.margins()
     index = np.flatnonzero((fitted.estimates.rank < spec.terms) & (fitted.estimates.rank > 0))
     if margins is not None and len(index):
-        part = cut(fitted, index, len(index))
-        hidden = each(bind(hide_shifted_terms, spec), part.model(spec), part.estimates, margins)
-        whole = replace_fits(fitted.estimates, index, part.estimates, hidden, len(fitted.estimates.rank))
+        part = cut(fitted.estimates, index, len(index))
+        hidden = each(bind(hide_shifted_terms, spec), cut(fitted.model(spec), index, len(index)), part, margins)
+        whole = replace_fits(fitted.estimates, index, part, hidden, len(fitted.estimates.rank))
         fitted = fitted._replace(estimates=whole)
     return TableFit(table, fitted)

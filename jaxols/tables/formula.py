@@ -79,15 +79,11 @@ def _parse_side(side: str, names: Sequence[str], others: Sequence[str], scope: d
             if method == "lookup" and factor.expr not in names:
                 raise missing_column(factor.expr, "the formula", names)
             if method == "literal" and (factor.expr != "1" or len(term.factors) > 1):
-                raise ValueError(
-                    f"{quoted(term)} in the formula has a number in it; write arithmetic inside I(...)"
-                )
+                raise ValueError(f"{quoted(term)} in the formula has a number in it; write arithmetic inside I(...)")
             if method != "literal":
                 is_code = method == "python"
                 factors.append(
-                    expressions.compile_factor(factor.expr, names, scope)
-                    if is_code
-                    else Factor.column(factor.expr)
+                    expressions.compile_factor(factor.expr, names, scope) if is_code else Factor.column(factor.expr)
                 )
         intercept |= not factors
         terms += [tuple(factors)] if factors else []

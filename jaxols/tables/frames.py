@@ -150,11 +150,7 @@ class Frame:
 
         def array(values: Any) -> Any:
             is_text = isinstance(values, Picked)
-            return (
-                pa.array(list(values.choices), pa.string()).take(values.index)
-                if is_text
-                else pa.array(values)
-            )
+            return pa.array(list(values.choices), pa.string()).take(values.index) if is_text else pa.array(values)
 
         if not columns:
             return keys

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -74,15 +75,11 @@ def parse(text: str, terms: Sequence[str]) -> np.ndarray:
     try:
         tree = ast.parse(_as_python(text, terms), mode="eval").body
         for node in tree.elts if isinstance(tree, ast.Tuple) else [tree]:
-            sides = (
-                [node.left, *node.comparators] if isinstance(node, ast.Compare) else [node, ast.Constant(0)]
-            )
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else [node, ast.Constant(0)]
             forms = [_linear(side, len(terms)) for side in sides]
-            rows += [left - right for left, right in zip(forms, forms[1:], strict=False)]
+            rows += [left - right for left, right in itertools.pairwise(forms)]
     except SyntaxError:
-        raise ValueError(
-            f"{quoted(text)} is not linear in the terms; write it like 'x1 - 2 * x2 = 0'"
-        ) from None
+        raise ValueError(f"{quoted(text)} is not linear in the terms; write it like 'x1 - 2 * x2 = 0'") from None
     matrix = np.array(rows).reshape(-1, len(terms) + 1)
     if not len(matrix) or not matrix[:, :-1].any(1).all():
         raise ValueError(f"{quoted(text)} says nothing about any term")

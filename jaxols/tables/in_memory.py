@@ -30,9 +30,7 @@ _MANY_RESPONSES = 256  # from here on, it pays to take the groups one at a time 
 
 
 class InMemory:
-    def __init__(
-        self, request: Request, frame: Frame, also_absent: Any = None, all_at_once: bool = True
-    ) -> None:
+    def __init__(self, request: Request, frame: Frame, also_absent: Any = None, all_at_once: bool = True) -> None:
         """Rows that are `also_absent` are left out. Unless `all_at_once`, fits keep no matrices."""
         self.request, self.frame = request, frame
         self.groups = keys.groups_of(frame, request.by)
@@ -75,9 +73,7 @@ class InMemory:
         layout = self._layout() if isinstance(cov, str | Cluster) else self.ordered_layout()
         if isinstance(cov, Cluster):
             found = (self.values.labels[name] for name in cov.by)
-            cov = Cluster(
-                *(Labels(np.tile(c, count) if count > 1 else c, len(labels)) for c, labels, _ in found)
-            )
+            cov = Cluster(*(Labels(np.tile(c, count) if count > 1 else c, len(labels)) for c, labels, _ in found))
         return fit_layout(layout, scattered.first_pass(layout), cov, self.units)
 
     def _rows_of_groups(self) -> Iterator[np.ndarray]:
@@ -123,9 +119,7 @@ class InMemory:
 
     def on_same_rows(self, formula: Formula) -> "InMemory":
         """The table for another formula, without the rows that this one left out."""
-        return InMemory(
-            self.request._replace(formula=formula, cov="classical"), self.frame, self.values.absent
-        )
+        return InMemory(self.request._replace(formula=formula, cov="classical"), self.frame, self.values.absent)
 
     @property
     def names(self) -> list[str]:

@@ -41,9 +41,7 @@ def callers_names() -> dict[str, Any]:
 
 def check_column(role: str, name: Any, names: Sequence[Any]) -> None:
     if not isinstance(name, str):
-        raise TypeError(
-            f"{role} must be the name of a column, not {type(name).__name__}; add it to the table first"
-        )
+        raise TypeError(f"{role} must be the name of a column, not {type(name).__name__}; add it to the table first")
     if name not in names:
         raise missing_column(name, role, names)
 

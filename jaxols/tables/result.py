@@ -26,9 +26,7 @@ class Labelled(Statistics):
     _table: Any
 
     def __init__(self, table: Any, fitted: Fitted) -> None:
-        super().__init__(
-            table.spec, fitted, fitted.estimates.sigma.shape, Delivery(single=False, as_jax=False)
-        )
+        super().__init__(table.spec, fitted, fitted.estimates.sigma.shape, Delivery(single=False, as_jax=False))
         self.__dict__["_table"] = table
 
     @property
@@ -79,25 +77,24 @@ class Labelled(Statistics):
         term = Picked(names, np.tile(np.arange(len(names), dtype=np.int32), self._shape[0]))
         return self._tabulate({"term": term, **flat}, len(names))
 
-    def _estimates_table(
-        self, names: Sequence[str], columns: dict[str, np.ndarray], adjust: str | None
-    ) -> Any:
+    def _estimates_table(self, names: Sequence[str], columns: dict[str, np.ndarray], adjust: str | None) -> Any:
         if adjust is not None:
             columns["p_adjusted"] = np.asarray(adjust_p(columns["p_value"], adjust, axis=1))
         return self._long(names, columns)
 
     def tidy(self, level: float = 0.95, adjust: str | None = None) -> Any:
         """A row for each fit and term. `adjust` is "bh", "holm" or "bonferroni", for each term across fits."""
-        found, (low, high), t, p = self._fitted.estimates, self._interval(level), self.t_value.T, self._p_value
+        found, (low, high), t, p = (
+            self._fitted.estimates,
+            self._interval(level),
+            self.t_value.T,
+            self._p_value,
+        )
         columns = {"coef": found.coef, "std_error": found.std_error, "t_value": t, "p_value": p}
         return self._estimates_table(self.terms, {**columns, "conf_low": low, "conf_high": high}, adjust)
 
     def _per_fit_column(self, name: str) -> Any:
-        return (
-            Picked([status.label for status in Status], self.status)
-            if name == "status"
-            else getattr(self, name)
-        )
+        return Picked([status.label for status in Status], self.status) if name == "status" else getattr(self, name)
 
     def summary(self) -> Any:
         """The fits, for reading: it prints as text, and shows as HTML in a notebook."""
@@ -130,22 +127,14 @@ class TableFit(Labelled):
 
     def _restrictions(self, given: Sequence[Any]) -> tuple[list[str], np.ndarray, np.ndarray]:
         """Names, R and q, from texts or from R and optionally q."""
-        if (
-            len(given) == 1
-            and isinstance(given[0], list | tuple)
-            and all(isinstance(t, str) for t in given[0])
-        ):
+        if len(given) == 1 and isinstance(given[0], list | tuple) and all(isinstance(t, str) for t in given[0]):
             given = given[0]
         if not given:
-            raise ValueError(
-                f"give at least one hypothesis or contrast, such as {quoted(self.terms[-1] + ' = 0')}"
-            )
+            raise ValueError(f"give at least one hypothesis or contrast, such as {quoted(self.terms[-1] + ' = 0')}")
         if all(isinstance(text, str) for text in given):
             parts = [hypotheses.parse(text, self.terms) for text in given]
             names = [
-                t if len(p) == 1 else f"{t} [{i + 1}]"
-                for t, p in zip(given, parts, strict=True)
-                for i in range(len(p))
+                t if len(p) == 1 else f"{t} [{i + 1}]" for t, p in zip(given, parts, strict=True) for i in range(len(p))
             ]
             matrix = np.concatenate(parts)
             return names, matrix[:, :-1, None], matrix[:, -1:]
@@ -182,15 +171,11 @@ class TableFit(Labelled):
         found = self._fitted.estimates
         extra = tuple(term for term in smaller.terms if not any(set(term) == set(t) for t in formula.terms))
         if extra or smaller.intercept > formula.intercept:
-            both = formula._replace(
-                intercept=formula.intercept or smaller.intercept, terms=formula.terms + extra
-            )
+            both = formula._replace(intercept=formula.intercept or smaller.intercept, terms=formula.terms + extra)
             joint = table.on_same_rows(both).fit().estimates
             if (joint.rank > found.rank).any() or (joint.nobs < found.nobs).any():
                 raise ValueError(f"{quoted(smaller_formula)} is not nested in {quoted(formula.text)}")
-        return self._tabulate(
-            each(linear.compare, found, table.on_same_rows(smaller).fit().estimates)._asdict()
-        )
+        return self._tabulate(each(linear.compare, found, table.on_same_rows(smaller).fit().estimates)._asdict())
 
     def _per_row(self, keys: Frame, results: Mapping[str, np.ndarray]) -> Any:
         return self._tabulate({name: values.T.reshape(-1) for name, values in results.items()}, keys=keys)

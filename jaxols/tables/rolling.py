@@ -44,19 +44,13 @@ class RollingFit(Labelled):
         columns = dict(zip(self.terms, self.coef.T, strict=True))
         for name in dict.fromkeys(statistics):
             if name not in (*PER_TERM, *PER_FIT):
-                raise ValueError(
-                    f"{name!r} is not a statistic; choose from {some([*PER_TERM, *PER_FIT], 20)}"
-                )
+                raise ValueError(f"{name!r} is not a statistic; choose from {some([*PER_TERM, *PER_FIT], 20)}")
             if name in PER_FIT:
                 added = {name: self._per_fit_column(name)}
             else:
-                added = {
-                    f"{term}_{name}": v for term, v in zip(self.terms, getattr(self, name).T, strict=True)
-                }
+                added = {f"{term}_{name}": v for term, v in zip(self.terms, getattr(self, name).T, strict=True)}
             if clash := [column for column in added if column in columns]:
-                raise ValueError(
-                    f"a term and a statistic would both be named {some(clash)}; use tidy() or glance()"
-                )
+                raise ValueError(f"a term and a statistic would both be named {some(clash)}; use tidy() or glance()")
             columns |= {} if name == "coef" else added
         return self._tabulate(columns)
 
@@ -99,24 +93,18 @@ def rolling(
     The other arguments are those of `fit`. Every window equals a fresh fit of its own rows.
     """
     rule = Rule.of(window, min_obs, halflife, lag, cov)
-    request, frame = sources.load(
-        "rolling", data, formula, callers_names(), by=by, weights=weights, time=time
-    )
+    request, frame = sources.load("rolling", data, formula, callers_names(), by=by, weights=weights, time=time)
     table = InMemory(request, frame, all_at_once=False)
     design, (codes, groups), count = table.design, table.groups.labels, len(request.formula.responses)
     times, complete = table.values.times, None if design.absent is None else ~design.absent
     if count > 1:
         complete = design.fits(table.groups.labels).codes >= 0
         codes = (codes.astype(np.int64) * count + np.arange(count)[:, None]).reshape(-1)
-        times = times and times._replace(
-            **{n: np.tile(a, count) for n, a in times._asdict().items() if np.ndim(a)}
-        )
+        times = times and times._replace(**{n: np.tile(a, count) for n, a in times._asdict().items() if np.ndim(a)})
     units = table.units and jax.tree.map(lambda a: a if a.shape[-1] == 1 else a[:, codes], table.units)
     windows = windows_of(rule, Labels(codes, groups * count), times)
     least = rule.least_rows(table.spec.terms)
     found = fit_windows(table.spec, design, windows, complete, least, units, table.coding.margins())
     if count > 1:
-        found = jax.tree.map(
-            lambda a: a.reshape(*a.shape[:-1], count, -1).swapaxes(-1, -2).reshape(a.shape), found
-        )
+        found = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], count, -1).swapaxes(-1, -2).reshape(a.shape), found)
     return RollingFit(table, Fitted(found, None), window)

@@ -46,13 +46,9 @@ def _as_files(data: Any) -> Files | None:
 def _spelt_as_asked(files: Files, formula: Any, options: dict[str, Any]) -> dict[str, str]:
     """The file's columns, by the names that the call uses for them: a header may differ in case or spaces."""
     cov = options.get("cov")
-    asked = (
-        [next(filter(None, match)) for match in _WORD.findall(formula)] if isinstance(formula, str) else []
-    )
+    asked = [next(filter(None, match)) for match in _WORD.findall(formula)] if isinstance(formula, str) else []
     for value in (*options.values(), getattr(cov, "by", None), getattr(cov, "time", None)):
-        asked += [
-            name for name in (value if isinstance(value, list | tuple) else [value]) if isinstance(name, str)
-        ]
+        asked += [name for name in (value if isinstance(value, list | tuple) else [value]) if isinstance(name, str)]
     spellings: dict[str, list[str]] = {}
     for name in dict.fromkeys(asked):
         if (column := files.match(name)) is not None:
@@ -108,9 +104,7 @@ def open_table(data: Any, formula: str, scope: dict[str, Any], **options: Any) -
         is_plain = not isinstance(request.cov, HAC) and not any(
             f.code for f in (*request.formula.responses, *request.formula.factors)
         )
-        if not is_plain and (
-            obstacle := "HAC" if isinstance(request.cov, HAC) else _obstacle(request, parts.sample())
-        ):
+        if not is_plain and (obstacle := "HAC" if isinstance(request.cov, HAC) else _obstacle(request, parts.sample())):
             refuse(obstacle)
         return Streamed(request, parts, request.columns)
     if (files := _as_files(data)) is None:

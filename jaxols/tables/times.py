@@ -20,9 +20,7 @@ def _from_text(name: str, column: pa.ChunkedArray) -> Times:
     levels = columns.as_levels(name, column)
     labels = levels.labels
     if columns.is_text(pa.chunked_array([labels])) and len(labels):
-        if pc.all(
-            pc.match_substring_regex(labels, r"^\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?$")
-        ).as_py():
+        if pc.all(pc.match_substring_regex(labels, r"^\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?$")).as_py():
             dates = np.array(labels.to_pylist(), "M8[us]")
             return as_times(name, pa.chunked_array([dates]))._replace(
                 values=dates.view(np.int64)[levels.codes], missing=levels.absent()

@@ -49,8 +49,7 @@ def check(X: Array, y: Array, coef: Array | None = None) -> Report:
     count, rows = math.prod(shape), int(padded_rows(arrays["y"].shape[-1]))
     length, batch = examination.chunk_length(count, rows), shape or (1,)
     views = {
-        name: np.broadcast_to(array, batch + array.shape[-2 if name == "X" else -1 :])
-        for name, array in arrays.items()
+        name: np.broadcast_to(array, batch + array.shape[-2 if name == "X" else -1 :]) for name, array in arrays.items()
     }
     with on_device_of(X):
         for span in spans(count, length) if count else ():
@@ -108,8 +107,6 @@ def _check_columns(arrays: dict[str, np.ndarray]) -> None:
     if groups.dtype.kind not in "iu":
         raise TypeError(f"groups must hold integer codes, not {groups.dtype}")
     if groups.size and groups.min() < -1:
-        raise ValueError(
-            f"groups must be codes from 0 up, or -1 for a row to ignore, but one is {groups.min()}"
-        )
+        raise ValueError(f"groups must be codes from 0 up, or -1 for a row to ignore, but one is {groups.min()}")
     if "weights" in arrays:
         inputs.check_weights(arrays["weights"])

@@ -43,9 +43,7 @@ def _exponent(values: np.ndarray) -> np.ndarray:
 def _fitted_coef(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, used: np.ndarray) -> np.ndarray:
     """The fit as a user would get it: a leading column of ones is `ols`'s own intercept."""
     intercept = bool(np.all(X[..., 0] == 1, where=used))
-    return np.asarray(
-        ols(X[..., int(intercept) :], np.where(used, y, np.nan), weights, intercept).coef, float
-    )
+    return np.asarray(ols(X[..., int(intercept) :], np.where(used, y, np.nan), weights, intercept).coef, float)
 
 
 def _cases(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, coef: np.ndarray | None) -> Case:
@@ -87,8 +85,7 @@ class Examination:
             self._dtype = working_dtype(single, platform())
         emulated = 2.0**-46 if platform() == "tpu" else 0.0  # float64 is a pair of float32s there
         self._eps = [
-            self._dtype.type(max(float(jnp.finfo(dtype).eps), emulated))
-            for dtype in (self._dtype, self._precision)
+            self._dtype.type(max(float(jnp.finfo(dtype).eps), emulated)) for dtype in (self._dtype, self._precision)
         ]
 
     def chunk_length(self, fits: int, rows: int) -> int:

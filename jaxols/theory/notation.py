@@ -95,9 +95,7 @@ def formula(function: Callable[..., Tree]) -> Callable[..., Tree]:
         arrays = {name: numbers(name, value) for name, value in given.items()}
         batch_shape(arrays)
         # Python's own numbers and lists have no precision to insist on.
-        typed = [
-            a for name, a in arrays.items() if is_traced(a) or type(given[name]) not in (float, list, tuple)
-        ]
+        typed = [a for name, a in arrays.items() if is_traced(a) or type(given[name]) not in (float, list, tuple)]
         single = is_single(*typed)
         if is_traced(arrays) and not x64_enabled() and not single:
             raise TypeError(

@@ -62,8 +62,7 @@ class Report:
         located = any(check.worst for check in self.checks)
         rows = [("check", "error", "tolerance", "result", "worst fit" * located)]
         rows += [
-            (c.name, _number(c, c.error), _number(c, c.tolerance), _result(c), _escaped(c.worst))
-            for c in self.checks
+            (c.name, _number(c, c.error), _number(c, c.tolerance), _result(c), _escaped(c.worst)) for c in self.checks
         ]
         widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
         table = [

@@ -34,9 +34,7 @@ def _verdict(name: str, error: np.ndarray, tolerance: Array) -> Check:
     error, tolerance = np.broadcast_arrays(error.ravel(), tolerance)
     worst = np.argmax(error - tolerance)
     holds = bool(np.all(error <= tolerance))
-    return Check(
-        name, float(error[worst]), float(tolerance[worst]), passes=int(holds), failures=int(not holds)
-    )
+    return Check(name, float(error[worst]), float(tolerance[worst]), passes=int(holds), failures=int(not holds))
 
 
 def _standard_errors(comparisons: int) -> float:
@@ -46,9 +44,7 @@ def _standard_errors(comparisons: int) -> float:
 def _mean_is(name: str, values: np.ndarray, expected: Array) -> Check:
     """`values` is (draws, ...)."""
     standard_error = values.std(0, ddof=1).ravel() / math.sqrt(len(values))
-    return _verdict(
-        name, np.abs(values.mean(0) - expected), _standard_errors(values[0].size) * standard_error
-    )
+    return _verdict(name, np.abs(values.mean(0) - expected), _standard_errors(values[0].size) * standard_error)
 
 
 def _covariance_is(name: str, deviations: np.ndarray, expected: np.ndarray) -> Check:

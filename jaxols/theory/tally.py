@@ -50,9 +50,7 @@ class Tally:
                 label(int(fit)) if counts.any() else "",
                 *counts.tolist(),
             )
-            for name, (*_, error, tolerance, fit), counts in zip(
-                IDENTITIES, self._worst, self._counts, strict=True
-            )
+            for name, (*_, error, tolerance, fit), counts in zip(IDENTITIES, self._worst, self._counts, strict=True)
         )
         notes = [f"Identities on {_counted(self._fits, 'fit')} of {_counted(terms, 'term')}, in {precision}."]
         if self._collinear:

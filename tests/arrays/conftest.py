@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import jaxols
+from jaxols.layouts import scattered
 
 
 def under_jit(X, y, weights=None, **options):
@@ -23,12 +24,25 @@ def as_groups(X, y, weights=None, intercept=True, cov="classical"):
     table = table.assign(
         y=y.ravel(), w=1 if weights is None else weights.ravel(), g=np.repeat(np.arange(len(y)), y.shape[1])
     )
-    return jaxols.fit(
-        formula, table.sample(frac=1, random_state=0), "g", None if weights is None else "w", cov
-    )
+    return jaxols.fit(formula, table.sample(frac=1, random_state=0), "g", None if weights is None else "w", cov)
+
+
+def as_large_table(*arguments, **options):
+    """By the route that large shuffled tables take."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scattered, "_FEWEST_ROWS", 0)
+        return as_groups(*arguments, **options)
+
+
+def as_large_batch(X, y, weights=None, **options):
+    """Repeated until it is read in place, without masks, and solved entry by entry."""
+    arrays = jax.tree.map(lambda a: np.tile(a, (3000 // len(y),) + (1,) * (a.ndim - 1)), (X, y, weights))
+    return jax.tree.map(lambda leaf: leaf[len(y) * 200 : len(y) * 201], jaxols.ols(*arrays, **options))
 
 
 ROUTES = {
+    "large batch": as_large_batch,
+    "large table": as_large_table,
     "arrays": jaxols.ols,
     "jit": under_jit,
     "householder": lambda *arguments, **options: jaxols.ols(*arguments, **options, method="householder"),

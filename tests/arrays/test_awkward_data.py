@@ -169,9 +169,7 @@ def test_missing_and_infinite_values_cost_their_rows(solve, data, rng):
 @pytest.mark.parametrize("traced", [False, True])
 def test_case_14_float32_gives_the_float64_answer(rng, traced):
     rows = 1_000_000
-    X = np.stack(
-        [rng.normal(size=rows), 100 * rng.normal(size=rows), rng.integers(2000, 2025, rows)], 1
-    ).astype("f4")
+    X = np.stack([rng.normal(size=rows), 100 * rng.normal(size=rows), rng.integers(2000, 2025, rows)], 1).astype("f4")
     y = (X @ [1, 0.01, 0.3] + rng.normal(size=rows)).astype("f4")
     fit = (jax.jit(jaxols.ols) if traced else jaxols.ols)(X, y)
     want = statsmodels_fit(X.astype(float) - [0, 0, 2012], y.astype(float))

@@ -44,9 +44,7 @@ def problem(rng):
 )
 def test_first_order_forward_and_reverse(problem, rng, ours, theirs):
     data, direction = problem
-    want = (
-        outside(*moved(data, direction, 1e-6), **theirs) - outside(*moved(data, direction, -1e-6), **theirs)
-    ) / 2e-6
+    want = (outside(*moved(data, direction, 1e-6), **theirs) - outside(*moved(data, direction, -1e-6), **theirs)) / 2e-6
     close(
         jax.jit(lambda *a: jax.jvp(lambda *b: statistics(*b, **ours), a, direction)[1])(*data),
         want,
@@ -92,10 +90,7 @@ def test_beside_degenerate_fits(rng):
 def test_a_shared_design_gathers_the_gradients_of_its_responses(rng):
     X, Y, step = rng.normal(size=(30, 2)), rng.normal(size=(3, 30)), rng.normal(size=(30, 2)) * 1e-6
     gradient = jax.grad(lambda X: jaxols.ols(X, Y).coef.sum())(X)
-    want = (
-        sum(statsmodels_fit(X + step, y).params.sum() - statsmodels_fit(X - step, y).params.sum() for y in Y)
-        / 2
-    )
+    want = sum(statsmodels_fit(X + step, y).params.sum() - statsmodels_fit(X - step, y).params.sum() for y in Y) / 2
     close(np.vdot(gradient, step), want, 1e-6)
 
 
@@ -104,3 +99,12 @@ def test_float32_without_x64(rng):
     with (jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64)(False):
         gradient = jax.grad(lambda y: jaxols.ols(X, y).coef[1])(y)
     close(gradient, np.linalg.pinv(np.c_[np.ones(30), X])[1], 1e-4, 1e-7)
+
+
+@pytest.mark.parametrize("shape", [(601, 12, 2), (2, 60, 12)], ids=["many fits", "many terms"])
+def test_large_batches_and_wide_designs(rng, shape):
+    X, y = rng.normal(size=shape), rng.normal(size=shape[:2])
+    w, step = np.ones_like(y), rng.normal(size=shape[1:]) * 1e-6
+    gradient = jax.jit(jax.grad(lambda X: statistics(X, y, w).sum()))(X)
+    want = (outside(X[-1] + step, y[-1], w[-1]) - outside(X[-1] - step, y[-1], w[-1])).sum() / 2
+    close(np.vdot(gradient[-1], step), want, 1e-5)

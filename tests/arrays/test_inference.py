@@ -21,9 +21,7 @@ def data(rng, request):
 
 @pytest.fixture(params=["concrete", "jit"])
 def run(request, x64):
-    return lambda function, *arguments: (jax.jit(function) if request.param == "jit" else function)(
-        *arguments
-    )
+    return lambda function, *arguments: (jax.jit(function) if request.param == "jit" else function)(*arguments)
 
 
 @pytest.mark.parametrize("name", ["HC0", "HC1", "HC2", "HC3", "HAC", "cluster", "two-way"])
@@ -58,9 +56,7 @@ def test_labels_and_times_may_be_traced_and_missing(data, run, rng):
     time, firm = rng.permuted(np.tile(np.arange(90.0), (4, 1)), axis=1), rng.integers(9, size=(4, 90)) * 1.0
     time[1, 7] = firm[1, 7] = np.nan
     errors = run(
-        lambda time, firm: [
-            jaxols.ols(X, y, cov=c).std_error for c in (jaxols.HAC(3, time), jaxols.Cluster(firm))
-        ],
+        lambda time, firm: [jaxols.ols(X, y, cov=c).std_error for c in (jaxols.HAC(3, time), jaxols.Cluster(firm))],
         time,
         firm,
     )
@@ -170,9 +166,7 @@ def test_case_13_nan_is_not_counted_as_a_test():
     close(jaxols.adjust_p([0.001, 0.02, np.nan, 0.5], "bh"), [0.003, 0.03, np.nan, 0.5])
 
 
-@pytest.mark.parametrize(
-    ("method", "theirs"), [("bh", "fdr_bh"), ("holm", "holm"), ("bonferroni", "bonferroni")]
-)
+@pytest.mark.parametrize(("method", "theirs"), [("bh", "fdr_bh"), ("holm", "holm"), ("bonferroni", "bonferroni")])
 def test_adjusted_p_values(run, rng, method, theirs):
     p = rng.uniform(size=(50, 2)).round(2) ** 3
     p[:5, 1] = np.nan

@@ -47,9 +47,7 @@ def test_every_statistic(solve, rng, regressors, intercept, weighted):
     y[1, 5] = np.nan
     fit = solve(X, y, weights, intercept=intercept)
     for i in (0, 1, 7):
-        assert_matches(
-            fit, i, statsmodels_fit(X[i], y[i], None if weights is None else weights[i], intercept)
-        )
+        assert_matches(fit, i, statsmodels_fit(X[i], y[i], None if weights is None else weights[i], intercept))
 
 
 @pytest.mark.parametrize(
@@ -98,9 +96,7 @@ def test_leading_axes_broadcast(rng, shapes):
     fit, shape = jaxols.ols(X, y, w), np.broadcast_shapes(*shapes)
     assert fit.coef.shape == (*shape, 3) and fit.r2.shape == shape and fit.vcov.shape == (*shape, 3, 3)
     for at in np.ndindex(shape):
-        X1, y1, w1 = (
-            np.broadcast_to(a, shape + a.shape[len(s) :])[at] for a, s in zip((X, y, w), shapes, strict=True)
-        )
+        X1, y1, w1 = (np.broadcast_to(a, shape + a.shape[len(s) :])[at] for a, s in zip((X, y, w), shapes, strict=True))
         assert_matches(fit, at, statsmodels_fit(X1, y1, w1))
 
 

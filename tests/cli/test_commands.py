@@ -96,9 +96,7 @@ def test_rolling(jaxols, panel):
 def test_fama_macbeth(jaxols, panel):
     done = jaxols("fama-macbeth", *FIT[1:], "--time", "t", "-o", "out.csv")
     slopes = [np.polyfit(rows["x"], rows["y"], 1)[0] for _, rows in panel.groupby("t")]
-    close(
-        read("out.csv").loc[1, ["coef", "std_error", "n_periods"]], [np.mean(slopes), stats.sem(slopes), 12]
-    )
+    close(read("out.csv").loc[1, ["coef", "std_error", "n_periods"]], [np.mean(slopes), stats.sem(slopes), 12])
     assert f"{np.mean(slopes):.4g}" in done.out
     assert "12 periods of t" in done.out
 

@@ -14,9 +14,7 @@ def test_each_job_in_configs_runs(jaxols, tmp_path, job):
     if "plot" in settings:
         needs("matplotlib")
     assert " ok" in jaxols("run", job, "--output-dir", "out").out
-    named = {
-        settings[key].split("/")[-1] for key in ("output", "glance", "augment", "plot") if key in settings
-    }
+    named = {settings[key].split("/")[-1] for key in ("output", "glance", "augment", "plot") if key in settings}
     assert {path.name for path in (tmp_path / "out").iterdir() if path.stat().st_size} == named
 
 

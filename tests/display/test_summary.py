@@ -8,9 +8,7 @@ import jaxols
 
 def numbers_after(start, text):
     line = [line for line in text.splitlines() if line.startswith(start)][-1]
-    return [
-        float(word.strip("%,")) for word in line.removeprefix(start).split() if word[-1] in "0123456789%,"
-    ]
+    return [float(word.strip("%,")) for word in line.removeprefix(start).split() if word[-1] in "0123456789%,"]
 
 
 def test_one_fit_reads_like_r(groups):
@@ -32,9 +30,7 @@ def test_many_fits_show_their_spread_and_name_the_problems(groups, kind):
     data = groups([f"g{i:02}" for i in range(40)])
     data.loc[data["g"] == "g17", "x"] = 1.0
     data.loc[data["g"] >= "g30", "y"] = np.nan
-    fine = [
-        stats.linregress(rows["x"], rows["y"]) for key, rows in data.dropna().groupby("g") if key != "g17"
-    ]
+    fine = [stats.linregress(rows["x"], rows["y"]) for key, rows in data.dropna().groupby("g") if key != "g17"]
     text = str(jaxols.fit("y ~ x", as_kind(kind, data), by="g").summary())
     spread = np.percentile([fit.slope for fit in fine], [0, 25, 50, 75, 100])
     close(numbers_after("x ", text), [*spread, 29, 100 * np.mean([fit.pvalue < 0.05 for fit in fine])], 1e-3)

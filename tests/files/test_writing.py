@@ -20,11 +20,7 @@ def test_numbers_keep_every_digit(tmp_path, rng, name):
     path = tmp_path / name
     writing.write_table(pa.table({"key": ['é,\t"\n'] * 200, "value": values}), path)
     separator = "\t" if "TSV" in name else ","
-    back = (
-        pd.read_parquet(path)
-        if "parquet" in name
-        else pd.read_csv(path, sep=separator, converters={"value": float})
-    )
+    back = pd.read_parquet(path) if "parquet" in name else pd.read_csv(path, sep=separator, converters={"value": float})
     assert back["value"].tolist() == values.tolist()
     assert set(back["key"]) == {'é,\t"\n'}
     assert list(tmp_path.iterdir()) == [path]

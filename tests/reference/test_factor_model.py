@@ -21,14 +21,8 @@ def first_table(path):
 
 
 def test_rolling_betas_then_fama_macbeth(reference):
-    factors = first_table(reference / "real" / "F-F_Research_Data_5_Factors_2x3.CSV").set_axis(
-        [*FACTORS, "rf"], axis=1
-    )
-    returns = (
-        first_table(reference / "real" / "49_Industry_Portfolios.CSV")
-        .loc[factors.index]
-        .sub(factors.rf, axis=0)
-    )
+    factors = first_table(reference / "real" / "F-F_Research_Data_5_Factors_2x3.CSV").set_axis([*FACTORS, "rf"], axis=1)
+    returns = first_table(reference / "real" / "49_Industry_Portfolios.CSV").loc[factors.index].sub(factors.rf, axis=0)
     panel = returns.melt(var_name="id", value_name="ret", ignore_index=False).join(factors).reset_index()
     panel = panel.sort_values(["id", "month"], ignore_index=True)
     returns = returns[sorted(returns)]
@@ -49,9 +43,7 @@ def test_rolling_betas_then_fama_macbeth(reference):
     slopes = []
     for t in range(24, len(X)):
         keep = np.isfinite(want[:, t, 0] + Y[t])
-        slopes.append(
-            np.linalg.lstsq(np.column_stack([np.ones(keep.sum()), want[keep, t, 1:]]), Y[t, keep])[0]
-        )
+        slopes.append(np.linalg.lstsq(np.column_stack([np.ones(keep.sum()), want[keep, t, 1:]]), Y[t, keep])[0])
     centred = np.array(slopes) - np.mean(slopes, 0)
     long_run = sum(
         (1 - abs(j) / 7) * (centred[abs(j) :] * centred[: len(centred) - abs(j)]).sum(0) for j in range(-6, 7)

@@ -15,9 +15,7 @@ import jaxols
 @cache
 def cases():
     path = REFERENCE / "r" / "cases.json"
-    return (
-        {case["name"]: case for case in json.loads(path.read_text())} if path.exists() else {"absent": None}
-    )
+    return {case["name"]: case for case in json.loads(path.read_text())} if path.exists() else {"absent": None}
 
 
 def covariance(cov):
@@ -69,9 +67,7 @@ def check_cluster_df(fit, fits, data, case):
 
 
 def check_se_adjusted(fit, fits, data, case):
-    close(
-        (fit.std_error * np.sqrt(fit.nobs / fit.df_resid)[:, None]).ravel(), across(fits, "se_adjusted"), 1e-7
-    )
+    close((fit.std_error * np.sqrt(fit.nobs / fit.df_resid)[:, None]).ravel(), across(fits, "se_adjusted"), 1e-7)
 
 
 def check_hypotheses(fit, fits, data, case):
@@ -98,9 +94,7 @@ def check_anova(fit, fits, data, case):
 
 def check_predict(fit, fits, data, case):
     keys = [{case["by"]: one["group"]} if case["by"] else {} for one in fits]
-    new = pd.concat(
-        [pd.DataFrame({**one["predict"]["newdata"], **key}) for one, key in zip(fits, keys, strict=True)]
-    )
+    new = pd.concat([pd.DataFrame({**one["predict"]["newdata"], **key}) for one, key in zip(fits, keys, strict=True)])
     columns = {"fitted": "fit", "std_error": "se_fit", "low": "conf_low", "high": "conf_high"}
     match(fit.predict(new, "confidence"), fits, columns, "predict")
     match(fit.predict(new, "prediction"), fits, {"low": "pred_low", "high": "pred_high"}, "predict")
@@ -128,9 +122,7 @@ def check_vif(fit, fits, data, case):
 
 def check_rolling(fit, fits, data, case):
     window = fits[0]["rolling"]["window"]
-    got = jaxols.rolling(
-        case["formula"], data, by=case["by"], weights=case["weights"], window=window, min_obs=1
-    )
+    got = jaxols.rolling(case["formula"], data, by=case["by"], weights=case["weights"], window=window, min_obs=1)
     rows = across(fits, "rolling", "end_row").astype(int)
     close(got.coef[rows].ravel(), across(fits, "rolling", "coef"), 1e-9)
     for ours, theirs in {"std_error": "se", "sigma": "sigma", "r2": "r2", "nobs": "nobs"}.items():
@@ -140,18 +132,14 @@ def check_rolling(fit, fits, data, case):
 def check_p_adjust(fit, fits, data, case):
     for method in ("bh", "holm", "bonferroni"):
         tidy = fit.tidy(adjust=method)
-        close(
-            tidy.p_adjusted[tidy.term == case["p_adjust"]["term"]], across([case], "p_adjust", method), 1e-7
-        )
+        close(tidy.p_adjusted[tidy.term == case["p_adjust"]["term"]], across([case], "p_adjust", method), 1e-7)
 
 
 def check_fama_macbeth(fit, fits, data, case):
     plain = jaxols.fama_macbeth(case["formula"], data, time=case["by"]).tidy()
     match(plain, [case], {"coef": "coef", "std_error": "se", "t_value": "t", "p_value": "p"}, "fama_macbeth")
     assert (plain.n_periods == case["fama_macbeth"]["df"] + 1).all()
-    robust = jaxols.fama_macbeth(
-        case["formula"], data, time=case["by"], lags=case["fama_macbeth"]["lags"]
-    ).tidy()
+    robust = jaxols.fama_macbeth(case["formula"], data, time=case["by"], lags=case["fama_macbeth"]["lags"]).tidy()
     match(robust, [case], {"std_error": "se_newey_west"}, "fama_macbeth")
 
 
@@ -168,8 +156,6 @@ PLAIN |= {"loglik", "aic", "bic"}
 def test_case(reference, name):
     case = cases()[name]
     data, fits = pd.read_csv(reference / "r" / case["data"]), case["fits"]
-    fit = jaxols.fit(
-        case["formula"], data, by=case["by"], weights=case["weights"], cov=covariance(case["cov"])
-    )
+    fit = jaxols.fit(case["formula"], data, by=case["by"], weights=case["weights"], cov=covariance(case["cov"]))
     for block in ["estimates", *sorted({*case, *fits[0]} - PLAIN)]:
         globals()[f"check_{block}"](fit, fits, data, case)

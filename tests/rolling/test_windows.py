@@ -102,9 +102,7 @@ def test_case_23_a_gap_in_a_monthly_series(rng, frequency):
 def panel(rng):
     """Shuffled, with repeated and missing times, missing values and zero weights."""
     rows = 1500
-    table = series(rng, rows).assign(
-        z=rng.normal(size=rows) + 2000, g=rng.choice(3, rows, p=[0.9, 0.098, 0.002])
-    )
+    table = series(rng, rows).assign(z=rng.normal(size=rows) + 2000, g=rng.choice(3, rows, p=[0.9, 0.098, 0.002]))
     table["t"] = pd.Timestamp("2019-12-01") + pd.to_timedelta(rng.integers(0, 900, rows), "D")
     table["w"] = rng.uniform(0.5, 2, rows) * (rng.uniform(size=rows) > 0.05)
     table.loc[rng.uniform(size=rows) < 0.05, "y"], table.loc[3, "t"] = np.nan, pd.NaT
@@ -150,9 +148,7 @@ def test_a_shuffled_panel(panel, window, halflife, lag):
         inside = (g == g[i]) & (place <= end)
         if window is not None:
             inside &= (
-                place > end - window
-                if isinstance(window, int)
-                else t > (pd.Timestamp(now) - span).to_datetime64()
+                place > end - window if isinstance(window, int) else t > (pd.Timestamp(now) - span).to_datetime64()
             )
         age = (now - t) / np.timedelta64(in_days, "D") if in_days else (end - place) / (halflife or np.inf)
         return np.where(inside, w * 0.5 ** np.where(inside, age, 0), 0)
@@ -207,9 +203,7 @@ def test_arrays_and_several_responses_give_the_same(panel):
 
 def test_large_integers_and_absent_baselines(rng):
     step = np.arange(60)
-    table = pd.DataFrame(
-        {"ns": 1_700_000_000_000_000_000 + step, "y": 4.0 * step, "arm": list("ABC" * 10 + "BC" * 15)}
-    )
+    table = pd.DataFrame({"ns": 1_700_000_000_000_000_000 + step, "y": 4.0 * step, "arm": list("ABC" * 10 + "BC" * 15)})
     close(jaxols.rolling("y ~ ns", table, window=9).coef[8:, 1], 4)
     fit = jaxols.rolling("y ~ arm", table, window=9)
     assert np.isfinite(fit.coef[8:36]).all() and np.isnan(fit.coef[36:]).all()
@@ -247,9 +241,7 @@ def test_a_wrong_call_names_its_cause(panel, options, message):
 
 
 def test_case_24_fama_macbeth_averages_each_term_over_its_own_periods(rng):
-    table = series(rng).assign(
-        period=np.arange(300) % 10, d=rng.integers(2, size=300) * (np.arange(300) % 10 >= 4)
-    )
+    table = series(rng).assign(period=np.arange(300) % 10, d=rng.integers(2, size=300) * (np.arange(300) % 10 >= 4))
     slopes = np.full((10, 3), np.nan)
     for period, rows in table.groupby("period"):
         X = np.c_[np.ones(30), rows.x, rows.d][:, : 2 + (period >= 4)]

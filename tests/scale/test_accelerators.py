@@ -160,9 +160,7 @@ def test_h100_table_chunks_need_a_few_times_their_size(scratch_share, monkeypatc
     table, formula = panel(rng, 400_000), "y ~ a + b + c"
     programs = host_programs(
         monkeypatch,
-        lambda: (
-            jaxols.rolling(formula, table, "g", window=window) if window else jaxols.fit(formula, table, "g")
-        ),
+        lambda: jaxols.rolling(formula, table, "g", window=window) if window else jaxols.fit(formula, table, "g"),
     )
     kernel = max(programs, key=lambda kernel: sum(a.size for a in jax.tree.leaves(programs[kernel])))
     assert scratch_share(kernel, *programs[kernel]) < bound

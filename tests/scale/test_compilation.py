@@ -8,9 +8,7 @@ import jaxols
 
 _compilations = []
 jax.monitoring.register_event_duration_secs_listener(
-    lambda event, *_, **__: (
-        _compilations.append(event) if event.endswith("jaxpr_to_mlir_module_duration") else None
-    )
+    lambda event, *_, **__: _compilations.append(event) if event.endswith("jaxpr_to_mlir_module_duration") else None
 )
 
 
@@ -24,9 +22,7 @@ def table(rng, rows):
 
 JOBS = {
     "single fits": lambda rng, rows: jaxols.ols(rng.normal(size=(rows, 6)), rng.normal(size=rows)).p_value,
-    "batches": lambda rng, rows: (
-        jaxols.ols(rng.normal(size=(rows, 21, 6)), rng.normal(size=(rows, 21))).p_value
-    ),
+    "batches": lambda rng, rows: jaxols.ols(rng.normal(size=(rows, 21, 6)), rng.normal(size=(rows, 21))).p_value,
     "groups": lambda rng, rows: jaxols.fit("y ~ 0 + x", table(rng, rows), by="g").tidy(),
     "windows": lambda rng, rows: jaxols.rolling("y ~ 0 + x", table(rng, rows), window=rows // 3).p_value,
 }

@@ -34,9 +34,7 @@ def data(rng):
 
 def exchanged(text):
     """The number of values in each array that the compiled program sends between devices."""
-    lines = re.findall(
-        r"= (.*?) (?:all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)\S*\(", text
-    )
+    lines = re.findall(r"= (.*?) (?:all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)\S*\(", text)
     return [
         int(np.prod([int(n) for n in re.findall(r"\d+", shape)]))
         for line in lines
@@ -118,9 +116,7 @@ def test_two_processes_over_loopback():
         "JAX_ENABLE_X64": "1",
         "JAX_ENABLE_COMPILATION_CACHE": "0",
     }
-    processes = [
-        subprocess.Popen([sys.executable, "-c", SCRIPT, address, str(i)], env=environment) for i in range(2)
-    ]
+    processes = [subprocess.Popen([sys.executable, "-c", SCRIPT, address, str(i)], env=environment) for i in range(2)]
     try:
         assert [process.wait(240) for process in processes] == [0, 0]
     finally:

@@ -6,6 +6,7 @@ import pytest
 from helpers import close, needs
 
 import jaxols
+from jaxols.layouts import scattered
 from jaxols.tables import sources
 from jaxols.tables.streaming.table import Streamed
 
@@ -25,19 +26,15 @@ def assert_same(got, want):
         if want[name].dtype.kind == "f":
             close(got[name], want[name], 1e-10, 1e-12 if name in ("resid", "fitted", "t_value") else 0)
         else:
-            assert (
-                got[name].astype(object).fillna("null").tolist()
-                == want[name].astype(object).fillna("null").tolist()
-            )
+            assert got[name].astype(object).fillna("null").tolist() == want[name].astype(object).fillna("null").tolist()
 
 
 @pytest.fixture
 def folder(hard_table, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "BATCH_VALUES", 1500)
+    monkeypatch.setattr(scattered, "_FEWEST_ROWS", 350)  # some parts each way
     for i, rows in enumerate([slice(0, 0), slice(0, 1000), slice(1000, 1001), slice(1001, None)]):
-        hard_table[rows].astype({"g": "string", "arm": "string"}).to_parquet(
-            tmp_path / f"{i}.parquet", index=False
-        )
+        hard_table[rows].astype({"g": "string", "arm": "string"}).to_parquet(tmp_path / f"{i}.parquet", index=False)
     return tmp_path
 
 
@@ -77,9 +74,7 @@ def test_a_part_that_starts_with_an_outlier_of_tiny_weight(hard_table, folder):
     hard_table.loc[1001, ["x", "w"]] = 1e9, 1e-20
     hard_table[1001:].to_parquet(folder / "3.parquet", index=False)
     call = {"formula": "w ~ x", "weights": "w"}
-    assert_same(
-        jaxols.fit(data=folder / "*.parquet", **call).tidy(), jaxols.fit(data=hard_table, **call).tidy()
-    )
+    assert_same(jaxols.fit(data=folder / "*.parquet", **call).tidy(), jaxols.fit(data=hard_table, **call).tidy())
 
 
 def test_ordinary_data_is_read_once_and_hard_data_again(folder, monkeypatch):
@@ -111,9 +106,7 @@ def test_a_file_that_changes_or_is_truncated_is_named(hard_table, folder):
     ],
 )
 def test_what_needs_all_rows_is_loaded_from_files_and_refused_for_dask(hard_table, folder, call, name):
-    assert_same(
-        jaxols.fit(data=folder / "*.parquet", **call).tidy(), jaxols.fit(data=hard_table, **call).tidy()
-    )
+    assert_same(jaxols.fit(data=folder / "*.parquet", **call).tidy(), jaxols.fit(data=hard_table, **call).tidy())
     frame = needs("dask.dataframe").from_pandas(hard_table, npartitions=2)
     with pytest.raises(ValueError, match=name):
         jaxols.fit(data=frame, **call)

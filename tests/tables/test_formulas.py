@@ -116,9 +116,7 @@ def test_case_8_a_fit_without_the_baseline(table):
     assert fit.glance().status.tolist() == ["missing_level", "collinear", "ok"]
     contrast = fit.contrast("arm[T.C] - arm[T.B]")
     close(contrast.iloc[0][["coef", "std_error", "p_value"]], [want.params[1], want.bse[1], want.pvalues[1]])
-    assert np.isnan(
-        [contrast.coef[1], fit.contrast("arm[T.B]").coef[0], fit.test("arm[T.B]").p_value[0]]
-    ).all()
+    assert np.isnan([contrast.coef[1], fit.contrast("arm[T.B]").coef[0], fit.test("arm[T.B]").p_value[0]]).all()
     new = pd.DataFrame({"g": "a", "arm": ["A", "B", "C"], "x": 0.0})
     close(fit.predict(new).fitted, [np.nan, want.params[0], want.params[:2].sum()])
     assert np.isnan(jaxols.fit("y ~ x * arm", table, by="g").coef[0]).all()

@@ -68,9 +68,7 @@ def test_keys_of_any_type_come_back_sorted_and_as_given(table, kind, name):
     keys = pd.Series(KEYS[name])
     data = as_kind(kind, table.assign(key=keys.array[table.g.map({"a": 0, "b": 1, "c": 2}).to_numpy()]))
     if kind == "polars" and name == "categories":
-        data = data.cast({"key": needs("polars").String}).cast(
-            {"key": needs("polars").Enum(keys.cat.categories)}
-        )
+        data = data.cast({"key": needs("polars").String}).cast({"key": needs("polars").Enum(keys.cat.categories)})
     fit = jaxols.fit("y ~ x", data, by="key")
     found = nw.from_native(fit.keys)["key"]
     assert found.to_list() == keys.tolist() and found.dtype == nw.from_native(data)["key"].dtype

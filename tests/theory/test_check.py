@@ -62,9 +62,7 @@ def test_absurd_coefficients_fail(value):
     assert not theory.check(*ordinary(), coef=np.full(3, value)).passed
 
 
-@pytest.mark.parametrize(
-    ("of_X", "of_y"), [(1e200, 1e200), (1e-200, 1e-200), (1e150, 1e-100), (1e-9, 1e12), (1, 0)]
-)
+@pytest.mark.parametrize(("of_X", "of_y"), [(1e200, 1e200), (1e-200, 1e-200), (1e150, 1e-100), (1e-9, 1e12), (1, 0)])
 def test_units_do_not_matter(of_X, of_y):
     X, y = ordinary(4)
     coef, units = solved(X, y), np.array([1, of_X, 1])
@@ -89,9 +87,7 @@ def nist(reference, name):
     return np.column_stack([np.ones(len(y))] * certified["intercept"] + [X]), y, np.array(certified["coef"])
 
 
-@pytest.mark.parametrize(
-    "name", ["Longley", "Pontius", "NoInt1", "NoInt2", *(f"Wampler{i}" for i in "12345")]
-)
+@pytest.mark.parametrize("name", ["Longley", "Pontius", "NoInt1", "NoInt2", *(f"Wampler{i}" for i in "12345")])
 def test_nist_passes_and_a_wrong_coefficient_does_not(reference, name):
     X, y, certified = nist(reference, name)
     assert_all_hold(theory.check(X, y))

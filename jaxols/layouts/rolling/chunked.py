@@ -32,9 +32,7 @@ class _Decayed(NamedTuple):
 
     def fill(self, rows: Any, fits: np.ndarray, out: np.ndarray) -> None:
         self.source.fill(rows, fits, out if self.source.weighted else out[:-1])
-        decay = np.exp2(
-            np.clip(self.age_of_row.take(rows, mode="clip") - self.age_of_fit[fits][:, None], -1000, 0)
-        )
+        decay = np.exp2(np.clip(self.age_of_row.take(rows, mode="clip") - self.age_of_fit[fits][:, None], -1000, 0))
         out[-1] = decay * out[-1] if self.source.weighted else decay
 
 
@@ -63,14 +61,12 @@ class Chunked:
             self._age_of_row = np.zeros(order.max(initial=0) + 1)
             self._age_of_row[order] = windows.age
 
-        self.length = max(512, chunks.chunk_length(self.count, 6 * spec.columns ** 2))
+        self.length = max(512, chunks.chunk_length(self.count, 6 * spec.columns**2))
         self.has_tails = bool((windows.start[windows.edges[:-1]] < windows.edges[:-1]).any())
         cuts = [0]
         while cuts[-1] < self.count:  # so that a chunk's suffixes start within a chunk's length, too
             reach = (
-                np.searchsorted(windows.start, windows.start[cuts[-1]] + self.length)
-                if self.has_tails
-                else self.count
+                np.searchsorted(windows.start, windows.start[cuts[-1]] + self.length) if self.has_tails else self.count
             )
             cuts.append(min(cuts[-1] + self.length, int(reach)))
         self.cuts = np.array(cuts)
@@ -87,11 +83,7 @@ class Chunked:
 
     def usable(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """How many usable rows are at the positions from `start` to below `stop`."""
-        return (
-            stop - start
-            if self._usable_before is None
-            else self._usable_before[stop] - self._usable_before[start]
-        )
+        return stop - start if self._usable_before is None else self._usable_before[stop] - self._usable_before[start]
 
     def block_of(self, positions: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.windows.edges, positions, "right") - 1
@@ -138,9 +130,7 @@ class Chunked:
                 tails[j] += tails[j + 1]
         return heads, tails
 
-    def _side(
-        self, name: str, low: int, high: int, blocks: Blocks, carried: np.ndarray
-    ) -> tuple[Side, np.ndarray]:
+    def _side(self, name: str, low: int, high: int, blocks: Blocks, carried: np.ndarray) -> tuple[Side, np.ndarray]:
         """The rows at these positions, and where each one's block starts. A "tail" is reversed."""
         is_tail, windows, size = name == "tail", self.windows, high - low
         first, last = self.block_of(np.array([low, high - 1]))

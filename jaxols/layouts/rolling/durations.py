@@ -43,9 +43,7 @@ def as_duration(name: str, value: Any) -> Duration:
     if match and match[2] in _NANOSECONDS:
         return Duration(nanoseconds=int(match[1]) * _NANOSECONDS[match[2]])
     units = ", ".join([*_NANOSECONDS, *_MONTHS])
-    raise ValueError(
-        f"{name} must be a positive number of rows, or a duration such as '90d' in {units}, not {value!r}"
-    )
+    raise ValueError(f"{name} must be a positive number of rows, or a duration such as '90d' in {units}, not {value!r}")
 
 
 def months_back(times: np.ndarray, per_day: int, months: int) -> tuple[np.ndarray, ...]:

@@ -40,9 +40,7 @@ def _estimates(spec: Spec, solution: Solution, extras: _Extras) -> Estimates:
     if extras.log_weight is not None:
         design = design._replace(log_weight=extras.log_weight)
     enough = extras.nobs >= extras.least
-    model = Model(
-        Solution(design, solution.response, jnp.where(enough, solution.todo, 1)), None, extras.units
-    )
+    model = Model(Solution(design, solution.response, jnp.where(enough, solution.todo, 1)), None, extras.units)
     found = estimate(spec, extras.log_weight is not None, model)
     found = found if extras.margins is None else hide_shifted_terms(spec, model, found, extras.margins)
     return found._replace(status=jnp.where(enough, found.status, jnp.int8(Status.TOO_FEW_ROWS)))
@@ -57,7 +55,9 @@ def _from_grams(spec: Spec, grams: list[Array], blocks: Blocks, extras: _Extras)
     return _estimates(spec, solution, extras)
 
 
-def _from_sums(spec: Spec, head: sums.Side, tail: sums.Side | None, at: Array, gain: Array, extras: _Extras) -> Estimates:
+def _from_sums(
+    spec: Spec, head: sums.Side, tail: sums.Side | None, at: Array, gain: Array, extras: _Extras
+) -> Estimates:
     grams = stored(sums.window_grams(spec, head, tail, at, gain))
     return unrolled(bind(_from_grams, spec), spec.columns)(grams, Blocks(head.shift, head.upper), extras)
 
@@ -123,9 +123,7 @@ class _Roller:
         last = np.append(block[1:] != block[:-1], True)
         upper = np.repeat(np.eye(len(blocks.shift))[..., None], blocks.shift.shape[-1], -1)
         anchors = blocks.shift[:, block[last]]
-        upper[..., block[last]] = chunks.each(
-            bind(_upper_from, self.spec), self.solved(failed[last]), anchors
-        )
+        upper[..., block[last]] = chunks.each(bind(_upper_from, self.spec), self.solved(failed[last]), anchors)
         jobs = np.unique(np.searchsorted(self.rows.cuts, failed, "right") - 1)
         for span, part in self.from_sums(blocks._replace(upper=upper), jobs):
             at = np.flatnonzero(found.status[span] == int(Status.UNSETTLED))

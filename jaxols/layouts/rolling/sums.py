@@ -61,10 +61,7 @@ def _side_sums(spec: Spec, side: Side) -> list[Array]:
     ones = jnp.ones((int(spec.intercept), len(side.weights)), side.values.dtype)
     z = jnp.where(side.weights > 0, jnp.concatenate([ones, side.values]) - side.shift, 0)
     attempts = [z] if side.upper is None else [z, small.matvec(small.transpose(side.upper), z)]
-    return [
-        _running(z, side.weights, side.keep, carried)
-        for z, carried in zip(attempts, side.carried, strict=True)
-    ]
+    return [_running(z, side.weights, side.keep, carried) for z, carried in zip(attempts, side.carried, strict=True)]
 
 
 def window_grams(spec: Spec, head: Side, tail: Side | None, at: Array, gain: Array) -> list[Array]:

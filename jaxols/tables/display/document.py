@@ -37,9 +37,7 @@ def _escaped(text: str) -> str:
 def _table_html(table: Table) -> str:
     def line(tag: str, row: Sequence[str]) -> str:
         sides = ["left" if index in table.left else "right" for index in range(len(row))]
-        cells = (
-            f'<{tag} style="text-align:{s}">{_escaped(c)}</{tag}>' for s, c in zip(sides, row, strict=True)
-        )
+        cells = (f'<{tag} style="text-align:{s}">{_escaped(c)}</{tag}>' for s, c in zip(sides, row, strict=True))
         return f"<tr>{''.join(cells)}</tr>"
 
     body = "".join(line("td", row) for row in table.rows)
@@ -64,9 +62,7 @@ class Summary:
     def _repr_html_(self) -> str:
         return "".join(
             '<div style="margin-bottom:1em">'
-            + "".join(
-                _table_html(p) if isinstance(p, Table) else f"<div>{_escaped(p)}</div>" for p in paragraph
-            )
+            + "".join(_table_html(p) if isinstance(p, Table) else f"<div>{_escaped(p)}</div>" for p in paragraph)
             + "</div>"
             for paragraph in self._paragraphs
         )

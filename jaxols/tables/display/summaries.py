@@ -53,9 +53,7 @@ def _of_windows(fit: Any) -> Summary:
     listing: Paragraph = [f"The last {counted(len(last), 'row')}:", _listing(fit, last)]
     absent = fit._table.values.absent
     dropped = f"Rows: {0 if absent is None else absent.sum():,} dropped (missing, infinite or of weight 0)"
-    return Summary(
-        [title, listing, *_spreads(fit), [dropped, *_statuses(fit, _WARMING_UP)]], is_abridged=True
-    )
+    return Summary([title, listing, *_spreads(fit), [dropped, *_statuses(fit, _WARMING_UP)]], is_abridged=True)
 
 
 def premia_summary(result: Any) -> Summary:
@@ -124,9 +122,7 @@ def _in_full(fit: TableFit, i: int) -> Paragraph:
     ]
     if not np.isnan(fit.f_value[i]):
         slopes, p = fit.rank[i] - fit._spec.intercept, labels.p_value(fit.f_p_value[i])
-        lines.append(
-            f"F-statistic: {number(fit.f_value[i])} on {slopes} and {fit.df_test[i]:,} DF, p-value: {p}"
-        )
+        lines.append(f"F-statistic: {number(fit.f_value[i])} on {slopes} and {fit.df_test[i]:,} DF, p-value: {p}")
     return lines
 
 
@@ -182,10 +178,7 @@ def _rows_used(fit: TableFit) -> str:
 def _statuses(fit: Labelled, expected: Collection[Status] = ()) -> list[str]:
     counts = np.bincount(fit.status, minlength=len(Status))
     present = [status for status in Status if counts[status]]
-    lines = [
-        "Status: "
-        + (", ".join(f"{counts[s]:,} {s.label}" for s in present) or "no fits; the data has no rows")
-    ]
+    lines = ["Status: " + (", ".join(f"{counts[s]:,} {s.label}" for s in present) or "no fits; the data has no rows")]
     for status in present:
         if status in expected:
             lines.append(f"  {status.label}: normal until a window has filled")

@@ -32,16 +32,12 @@ def literal(text: str) -> str:
     return printable(text).replace("$", r"\$")
 
 
-def panels(
-    count: int, across: int, size: tuple[float, float], title: str, **sharing: Any
-) -> tuple[Any, list[Any]]:
+def panels(count: int, across: int, size: tuple[float, float], title: str, **sharing: Any) -> tuple[Any, list[Any]]:
     """A figure with `count` panels of `size` inches, at most `across` in a row."""
     pyplot, across = _pyplot(), min(count, across)
     down = -(-count // across)
     inches = (max(size[0] * across, 7.5), size[1] * down + 0.5)
-    figure, grid = pyplot.subplots(
-        down, across, figsize=inches, squeeze=False, layout="constrained", **sharing
-    )
+    figure, grid = pyplot.subplots(down, across, figsize=inches, squeeze=False, layout="constrained", **sharing)
     if "inline" in pyplot.get_backend():  # a notebook would show the figure twice
         pyplot.close(figure)
     figure.suptitle(literal(title if len(title) < 90 else title[:87] + "..."), fontsize=11)

@@ -34,17 +34,13 @@ def rows_of(fit: Any, table: Any, group: Any, response: str | None) -> np.ndarra
     if group is not None:
         keys = list(group) if isinstance(group, list | tuple) else [group]
         if len(keys) != len(fit.by):
-            raise ValueError(
-                f"a group to plot needs one key for each by column: {some(fit.by) or 'there are none'}"
-            )
+            raise ValueError(f"a group to plot needs one key for each by column: {some(fit.by) or 'there are none'}")
         for position, key in enumerate(keys):
             codes, values = table.iloc[:, position].factorize(use_na_sentinel=False)
             texts = [key_text(value) for value in values]
             chosen &= np.array([text == key_text(key) for text in texts], bool)[codes]
             if not chosen.any():
-                raise ValueError(
-                    f"no group has {quoted(key)} as its {fit.by[position]}; there are {some(texts)}"
-                )
+                raise ValueError(f"no group has {quoted(key)} as its {fit.by[position]}; there are {some(texts)}")
     if response is not None:
         if response not in fit.responses:
             raise ValueError(f"{quoted(response)} is not a response; they are {some(fit.responses)}")

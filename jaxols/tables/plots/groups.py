@@ -40,9 +40,7 @@ def plot_fit(
     fits = choosing.fits_of(fit, group, response)
     if kind == "residuals" or (kind is None and len(fits) == 1 and terms is None):
         if len(fits) > 1:
-            raise ValueError(
-                f"residuals are drawn for one fit, not {len(fits):,}; choose it with group or response"
-            )
+            raise ValueError(f"residuals are drawn for one fit, not {len(fits):,}; choose it with group or response")
         return plot_residuals(fit, int(fits[0]), group, response)
     if kind == "distribution" or (kind is None and len(fits) > _MOST_RANKED):
         return _distributions(fit, fits, choosing.terms_of(fit, terms))

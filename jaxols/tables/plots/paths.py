@@ -38,9 +38,7 @@ def plot_rolling(
     time = path.groupby(path).cumcount() + 1 if timed is None else keys.iloc[:, timed].reset_index(drop=True)
     if isinstance(time.dtype, pd.PeriodDtype):
         time = time.dt.to_timestamp()
-    points = (
-        pd.DataFrame({"fit": fits, "path": path, "time": time}).dropna().sort_values("time", kind="stable")
-    )
+    points = pd.DataFrame({"fit": fits, "path": path, "time": time}).dropna().sort_values("time", kind="stable")
     count, limits = path.max() + 1, fit.conf_int(level)
 
     figure, grid = panels(

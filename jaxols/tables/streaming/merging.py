@@ -31,9 +31,7 @@ class Registry:
         unseen = np.flatnonzero(index < 0)
         if len(unseen):
             index[unseen] = self.count + np.arange(len(unseen))
-            self.keys = Frame(
-                frames.concatenate([self.keys.native, new.take(new.names, unseen).native]), new.as_pandas
-            )
+            self.keys = Frame(frames.concatenate([self.keys.native, new.take(new.names, unseen).native]), new.as_pandas)
             self.count += len(unseen)
         return index
 

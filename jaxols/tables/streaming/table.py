@@ -45,9 +45,9 @@ class _Layout(HostLayout):
     def select(self, index: np.ndarray) -> "_Layout":
         renumbered = np.full(self.fits, -1)
         renumbered[index] = np.arange(len(index))
-        return _Layout(
-            self.parts, self.plan._replace(renumbered=renumbered), self.rows, self.anchors[:, index]
-        )
+        if self.plan.renumbered is not None:
+            renumbered = np.r_[renumbered, -1][self.plan.renumbered]
+        return _Layout(self.parts, self.plan._replace(renumbered=renumbered), self.rows, self.anchors[:, index])
 
     def total(self, terms: Terms, state: Tree) -> Tree:
         def sums() -> Iterator[tuple[np.ndarray, Tree]]:
@@ -74,9 +74,7 @@ class _Layout(HostLayout):
 
 
 def _same_cells_added(parts: list[tuple[pa.Table, np.ndarray]]) -> tuple[pa.Table, np.ndarray]:
-    cells = pa.concat_tables(
-        [cells for cells, _ in parts if len(cells)] or [parts[0][0]], promote_options="permissive"
-    )
+    cells = pa.concat_tables([cells for cells, _ in parts if len(cells)] or [parts[0][0]], promote_options="permissive")
     (codes, count), _, examples = keys.groups_of(Frame(cells), cells.column_names)
     sums = np.concatenate([sums for _, sums in parts], -1)
     return cells.take(examples), np.stack([np.bincount(codes, line, count) for line in sums]).astype(float)
@@ -85,9 +83,7 @@ def _same_cells_added(parts: list[tuple[pa.Table, np.ndarray]]) -> tuple[pa.Tabl
 class Streamed:
     """The counterpart of `InMemory`. Making one reads the table, to learn its keys and levels."""
 
-    def __init__(
-        self, request: Request, parts: Parts, names: list[str], rows_of: Reader | None = None
-    ) -> None:
+    def __init__(self, request: Request, parts: Parts, names: list[str], rows_of: Reader | None = None) -> None:
         self.request, self.parts, self.names, formula = request, parts, names, request.formula
         self.state = transforms.learn([*formula.responses, *formula.factors], parts)
         self._reader, self._responses = Reader(request, self.state, rows_of), len(formula.responses)
@@ -132,18 +128,13 @@ class Streamed:
         self._has_rows = getattr(self, "_has_rows", False) or bool(found.sizes.sum())
         for factor, levels in found.levels.items():
             kind, here = self._kinds.factors[factor], found.values.factors[factor]
-            if (
-                not (isinstance(kind, Categorical) and isinstance(here, Categorical))
-                or kind.given is not None
-            ):
+            if not (isinstance(kind, Categorical) and isinstance(here, Categorical)) or kind.given is not None:
                 continue
             same_order = kind.levels.ordered and kind.levels.labels.equals(here.levels.labels)
             self._kinds.factors[factor] = kind._replace(levels=kind.levels._replace(ordered=same_order))
             both = columns.union(factor.name, self._levels[factor], levels)
             order = kind.levels.labels
-            self._levels[factor] = (
-                order.filter(columns.positions_in(both, order) >= 0) if same_order else both
-            )
+            self._levels[factor] = order.filter(columns.positions_in(both, order) >= 0) if same_order else both
             if len(both) > codings.MAX_TERMS + 1:
                 self._spec(1)  # refuses the design now, not after the whole table
         for name, (values, ticks) in found.origins.items():

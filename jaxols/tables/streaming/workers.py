@@ -51,9 +51,7 @@ def _without_rows(values: Values) -> Values:
         labels = found.levels.labels if found.levels.ordered else found.levels.labels.take(np.zeros(0, int))
         return found._replace(levels=found.levels._replace(codes=np.zeros(0, int), labels=labels))
 
-    return Values(
-        {factor: emptied(found) for factor, found in values.factors.items()}, [], None, {}, None, None
-    )
+    return Values({factor: emptied(found) for factor, found in values.factors.items()}, [], None, {}, None, None)
 
 
 def survey(reader: Reader, frame: Frame) -> Survey:
@@ -102,9 +100,7 @@ def _lay_out(plan: Plan, frame: Frame) -> _Part:
     fits = np.flatnonzero(present[:-1])
     if len(fits) < count:
         codes = np.append(np.cumsum(present[:-1]) - 1, -1)[codes]
-    return _Part(
-        Grouped.of(plan.spec._replace(platform=platform()), design, Labels(codes, len(fits))), fits, values
-    )
+    return _Part(Grouped.of(plan.spec._replace(platform=platform()), design, Labels(codes, len(fits))), fits, values)
 
 
 def first_pass(plan: Plan, frame: Frame) -> tuple[np.ndarray, FirstPass]:
@@ -118,9 +114,7 @@ def total(task: tuple[Plan, Terms, Tree], frame: Frame) -> tuple[int, np.ndarray
     return len(frame), fits, layout.total(terms, cut(state, fits, len(fits)))
 
 
-def cluster_sums(
-    task: tuple[Plan, Terms, Tree, tuple[str, ...]], frame: Frame
-) -> tuple[pa.Table, np.ndarray]:
+def cluster_sums(task: tuple[Plan, Terms, Tree, tuple[str, ...]], frame: Frame) -> tuple[pa.Table, np.ndarray]:
     """Each cell's fit and labels, and its sums."""
     plan, scores, state, names = task
     layout, fits, values = _lay_out(plan, frame)
