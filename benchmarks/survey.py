@@ -171,8 +171,12 @@ def scaling(rng):
 
     columns, formula = data.columns(rng, 20_000_000, 1_000_000, 3)
     columns["g"][::2] = 0
-    row = compare(
-        "20,000,000 rows: half in one group, half in a million",
-        jobs.tidy(formula, pl.DataFrame(columns), "g"),
-    )
-    yield noted(row, f"peak {(row.peak or np.nan) * 2**20 / sum(c.nbytes for c in columns.values()):.2f}× the input")
+    table, size = pl.DataFrame(columns), sum(column.nbytes for column in columns.values())
+    for job, run in {
+        "20,000,000 rows: half in one group, half in a million": lambda: jobs.statistics(
+            jaxols.fit(formula, table, "g")
+        ),
+        "the same, with its 4,000,000-row tidy table": jobs.tidy(formula, table, "g"),
+    }.items():
+        row = compare(job, run)
+        yield noted(row, f"peak {(row.peak or np.nan) * 2**20 / size:.2f}× the input")

@@ -115,8 +115,8 @@ def _fit_share(
 def fit_flat(flat: inputs.Flat, cov: Covariance, units: Units | None) -> Fitted:
     """Fit a batch of concrete arrays."""
     if not flat.shares_design and (function := shortcut(flat.layout.spec, cov)):
-        first, found = flat.layout.first_pass_and(function, units)
-        return fit_layout(flat.layout, first, cov, units, found)
+        first_pass, found = flat.layout.first_pass_and(function, units)
+        return fit_layout(flat.layout, first_pass, cov, units, found)
     first = _start(flat)
     if isinstance(first, FirstPass):
         return fit_layout(flat.layout, first, cov, units)

@@ -82,7 +82,11 @@ def _log_tail_and_slope(t: Array, df: Array) -> tuple[Array, Array]:
     taylor, integrals = _expansion()
     whole = _polynomial(integrals, step * step)
     small_w = jnp.minimum(w, 8)  # beyond this the factor x^big has made the rest negligible
-    gamma, extra, power = 0.0, 0.0, step  # what each incomplete gamma function adds to its share of erfcx
+    gamma, extra, power = (
+        jnp.zeros_like(w),
+        jnp.zeros_like(w),
+        step,
+    )  # what each incomplete gamma function adds to its share of erfcx
     for i, coefficient in enumerate(taylor[1:]):
         order = 2 * i + 0.5
         gamma = order * (order + 1) * (step * step) * gamma + (small_w + (order + 1) * step) * power

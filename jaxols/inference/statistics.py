@@ -69,12 +69,12 @@ def _quantile(level: Array, df: Array) -> Array:
     return -student.quantile(*jnp.broadcast_arrays((1 - level) / 2, df.astype(level.dtype)))
 
 
-def critical_value(level: float, df: Array) -> Array:
+def critical_value(level: float, df: Array, dtype: np.dtype) -> Array:
     """The t quantile for a two-sided interval. On the host, it is computed once for each distinct df."""
     check_level(level)
     if on_device((level, df)):
         with computing((level, df)):
-            return each(_quantile, jnp.asarray(level, float).reshape(1), df)
+            return each(_quantile, jnp.asarray(level, dtype).reshape(1), df)
     whole = df.astype(np.intp)
     if whole.max(initial=0) <= len(whole):
         distinct = np.flatnonzero(np.bincount(whole))
@@ -179,7 +179,7 @@ class Statistics:
         return f, each(estimates.f_p_value, f, slopes, self._df_test)
 
     def _critical(self, level: float) -> Array:
-        return critical_value(level, self._df_test)
+        return critical_value(level, self._df_test, self._fitted.estimates.sigma.dtype)
 
     def _interval(self, level: float) -> tuple[Array, Array]:
         found = self._fitted.estimates

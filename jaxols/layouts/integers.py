@@ -30,4 +30,5 @@ def is_large(values: np.ndarray) -> bool:
 
 def ticks_per_day(dtype: Any) -> float:
     """Times count in days, whatever their resolution."""
-    return float(np.timedelta64(1, "D") / np.timedelta64(*np.datetime_data(dtype)[::-1]))
+    tick = np.ones((), np.dtype(dtype).str.replace("M8", "m8"))
+    return float(np.timedelta64(1, "D") / tick)

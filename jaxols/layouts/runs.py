@@ -98,7 +98,7 @@ def blocks_of(codes: np.ndarray, count: int) -> list[Runs]:
     """As `runs_of`, for each block of consecutive rows. Blocks are as small as leaves the runs long."""
     blocks = max(1, min(len(codes) // _BLOCK_ROWS, len(codes) // (_RUN_ROWS * max(count, 1))))
     if len(codes) >= 2 * _BLOCK_ROWS:
-        blocks = max(blocks, chunks.thread_count(), len(codes) >> 23)
+        blocks = max(blocks, chunks.free_threads(), len(codes) >> 23)
     spans = chunks.spans(len(codes), max(1, -(-len(codes) // blocks)))
     return list(chunks.in_parallel(lambda span: runs_of(codes[span], count, span.start), spans))
 

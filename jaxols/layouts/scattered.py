@@ -84,7 +84,7 @@ def _scattered(spec: Spec, source: Source, groups: Labels) -> FirstPass:
                 totals = jax.block_until_ready(add(totals, values, owners, anchors))
         return slice(0, count), jax.tree.map(lambda total: np.asarray(total).T, totals)
 
-    threads = chunks.thread_count()
+    threads = chunks.free_threads()
     parts = threads * -(-len(codes) // (threads * max(_RUN * count, 8 * _CHUNK_ROWS)))
     spans = chunks.spans(len(codes), -(-len(codes) // parts))
     gram, nobs, log_weight, magnitude, weight = chunks.collect(chunks.in_parallel(work, spans), count, add=True)

@@ -118,7 +118,8 @@ def _in_few_kernels(run: Callable[[list[Array]], list[np.ndarray]], leaves: list
     results = run(leaves)
     entries = [entry for result in results for entry in result.flat]
     places = list({id(entry): i for i, entry in enumerate(entries) if entry.ndim}.values())
-    kernels, done = -(-len(places) // _MOST_RESULTS), {}
+    kernels = -(-len(places) // _MOST_RESULTS)
+    done: dict[int, Array] = {}
     for kernel in range(kernels):
         leaves = lax.optimization_barrier(leaves) if kernel else leaves
         again = [entry for result in run(leaves) for entry in result.flat] if kernel else entries

@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxols.runtime import safe
 from jaxols.runtime.context import Array, Tree
-from jaxols.runtime.unrolling import stored
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Matrix, cross
 from jaxols.solver.state import Rows, Solution, Spec
@@ -35,9 +34,8 @@ def differentiable(
         solution, rows = solve(*primals), rows_of(*primals)
         settled = jax.tree.map(lambda a: jnp.where(solution.todo == 0, a, jnp.zeros_like(a)), solution)
         rows = rows._replace(valid=rows.valid & (solution.todo == 0)[:, None])
-        return solution, _tangent(
-            spec, settled, *stored(over_devices(_change_in_sums(spec, settled, rows, *tangents[0])))
-        )
+        sums = map(over_devices, _change_in_sums(spec, settled, rows, *tangents[0]))
+        return solution, _tangent(spec, settled, *sums)
 
     return solve
 

@@ -1,6 +1,6 @@
 """A column as the solver needs it: numbers, or the levels of a factor."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,8 @@ _NUMBER = r"^\s*[-+]?[$€£]?(\d[\d,.' ]*|[.,]\d+)([eE][-+]?\d+)?%?\s*$"
 _MOST_NUMERIC_LEVELS = 50
 _PIECE_ROWS = 2**19
 
-Raw = np.ndarray | pa.ChunkedArray
+Raw: TypeAlias = Any
+"""A column as its table holds it: a NumPy array or an Arrow ChunkedArray."""
 
 
 class Numbers(NamedTuple):
@@ -153,7 +154,7 @@ def _from_dictionaries(column: pa.ChunkedArray) -> Levels:
     if pa.types.is_dictionary(column.type):
         pieces = [[piece] for piece in column.chunks]
     else:
-        length = max(_PIECE_ROWS, -(-len(column) // chunks.thread_count()))
+        length = max(_PIECE_ROWS, -(-len(column) // chunks.free_threads()))
         spans = chunks.spans(len(column), length)
         pieces = list(chunks.in_parallel(lambda span: column[span].dictionary_encode().chunks, spans))
     pieces = [group for group in pieces if group]

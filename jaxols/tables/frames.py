@@ -17,7 +17,7 @@ class Picked(NamedTuple):
     """A column of text, given as choices and the index of each row's."""
 
     choices: Sequence[str]
-    index: np.ndarray
+    codes: np.ndarray
 
 
 def missing_column(name: Any, role: str, names: Iterable[Any]) -> ValueError:
@@ -128,7 +128,7 @@ class Frame:
         A key that has the name of a result gets "_key" appended.
         """
         if self.as_pandas:
-            rows = next((len(c.index if isinstance(c, Picked) else c) for c in columns.values()), 1)
+            rows = next((len(c.codes if isinstance(c, Picked) else c) for c in columns.values()), 1)
             keys = Frame(_to_pandas(self.native))
             return (keys if self.names else keys.repeated(1, rows)).with_results(columns)
         taken = {*self.names, *columns}
@@ -139,7 +139,7 @@ class Frame:
 
             def series(values: Any) -> Any:
                 if isinstance(values, Picked):
-                    return pd.Series(list(values.choices)).array.take(values.index)
+                    return pd.Series(list(values.choices)).array.take(values.codes)
                 return values if values.flags.writeable else values.copy()
 
             results = {
@@ -150,13 +150,13 @@ class Frame:
 
         def array(values: Any) -> Any:
             is_text = isinstance(values, Picked)
-            return pa.array(list(values.choices), pa.string()).take(values.index) if is_text else pa.array(values)
+            return pa.array(list(values.choices), pa.string()).take(values.codes) if is_text else pa.array(values)
 
         if not columns:
             return keys
         table = pa.table({name: array(values) for name, values in columns.items()})
-        results = nw.from_arrow(table, backend=self._frame.implementation)
-        return (nw.concat([_wrap(keys), results], how="horizontal") if self.names else results).to_native()
+        added = nw.from_arrow(table, backend=self._frame.implementation)
+        return (nw.concat([_wrap(keys), added], how="horizontal") if self.names else added).to_native()
 
 
 def _to_pandas(table: pa.Table) -> Any:

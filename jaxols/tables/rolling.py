@@ -100,7 +100,7 @@ def rolling(
     if count > 1:
         complete = design.fits(table.groups.labels).codes >= 0
         codes = (codes.astype(np.int64) * count + np.arange(count)[:, None]).reshape(-1)
-        times = times and times._replace(**{n: np.tile(a, count) for n, a in times._asdict().items() if np.ndim(a)})
+        times = jax.tree.map(lambda a: np.tile(a, count) if np.ndim(a) else a, times)
     units = table.units and jax.tree.map(lambda a: a if a.shape[-1] == 1 else a[:, codes], table.units)
     windows = windows_of(rule, Labels(codes, groups * count), times)
     least = rule.least_rows(table.spec.terms)

@@ -22,8 +22,8 @@ from jaxols.tables.streaming.table import Streamed, refuse
 
 Table: TypeAlias = InMemory | Streamed
 
-BATCH_VALUES = 2**22
-"""Files are read in batches of about this many values. Up to two batches are simply loaded."""
+BATCH_VALUES = 2**23
+"""Files are read in batches of at most this many values, and are simply loaded if they hold no more."""
 
 _WORD = re.compile(r"""`([^`]+)`|Q\(\s*['"](.+?)['"]|([^\W\d][\w.]*+)(?!\s*\()""")
 
@@ -111,8 +111,9 @@ def open_table(data: Any, formula: str, scope: dict[str, Any], **options: Any) -
         return InMemory(*load("fit", data, formula, scope, **options))
 
     request, batches = _open_files(files, formula, scope, options)
-    reading, opened = batches(), []
-    while sum(len(table) for table in opened) * len(request.columns) <= 2 * BATCH_VALUES:
+    reading = batches()
+    opened: list[pa.Table] = []
+    while sum(map(len, opened)) * len(request.columns) <= BATCH_VALUES:
         if (table := next(reading, None)) is None:
             return InMemory(request, _loaded("fit", iter(opened)))
         opened += [table] if len(table) or not opened else []

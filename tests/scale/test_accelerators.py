@@ -143,6 +143,7 @@ def test_other_platforms_programs_give_the_same_answers(pretend, rng, platform, 
         close(coef[2, 1:], statsmodels_fit(X[2] - [1e7, 0, 0], y[2]).params[1:])
 
 
+@pytest.mark.h100
 @pytest.mark.parametrize(
     ("fits", "rows", "terms"),
     [(2**20, 32, 3), (2**19, 64, 4), (2**17, 256, 8), (2**14, 1024, 16), (2048, 4096, 32), (1, 2**26, 4)],
@@ -151,10 +152,12 @@ def test_h100_dense_fits_do_not_copy_their_input(scratch_share, fits, rows, term
     assert scratch_share(lambda *a: statistics(*a), *shapes((fits, rows, terms - 1), (fits, rows))) < 0.5
 
 
+@pytest.mark.h100
 def test_h100_many_responses_do_not_copy_their_input(scratch_share):
     assert scratch_share(lambda *a: statistics(*a), *shapes((256, 7), (2**20, 256))) < 1
 
 
+@pytest.mark.h100
 @pytest.mark.parametrize(("window", "bound"), [(None, 2), (60, 8)], ids=["grouped", "rolling"])
 def test_h100_table_chunks_need_a_few_times_their_size(scratch_share, monkeypatch, rng, window, bound):
     table, formula = panel(rng, 400_000), "y ~ a + b + c"

@@ -24,7 +24,8 @@ def assert_same(got, want):
     assert list(got) == list(want)
     for name in want:
         if want[name].dtype.kind == "f":
-            close(got[name], want[name], 1e-10, 1e-12 if name in ("resid", "fitted", "t_value") else 0)
+            is_difference = name in ("resid", "fitted", "t_value", "r2", "adj_r2", "f_value")  # so it can be near 0
+            close(got[name], want[name], 1e-10, 1e-12 * is_difference)
         else:
             assert got[name].astype(object).fillna("null").tolist() == want[name].astype(object).fillna("null").tolist()
 

@@ -46,6 +46,11 @@ def _carried_terms(rows: Rows, blocks: Blocks) -> Array:
     return jnp.stack(grams)
 
 
+def sums_before(values: np.ndarray) -> np.ndarray:
+    """The sum of the values before each position, and of all of them."""
+    return np.r_[0, np.cumsum(values)]
+
+
 class Chunked:
     def __init__(self, spec: Spec, source: Source, windows: Windows, complete: np.ndarray | None) -> None:
         """`complete` says which rows are usable, unless all are."""
@@ -55,7 +60,7 @@ class Chunked:
         self._usable_order, self._usable_before = order, None
         if self.complete is not None:
             self._usable_order = windows.rows(np.flatnonzero(self.complete))
-            self._usable_before = np.concatenate([[0], np.cumsum(self.complete)])
+            self._usable_before = sums_before(self.complete)
         self._age_of_row = windows.age
         if windows.age is not None and order is not None:
             self._age_of_row = np.zeros(order.max(initial=0) + 1)

@@ -13,7 +13,7 @@ from jaxols.inference.estimates import Estimates, estimate
 from jaxols.inference.status import Status
 from jaxols.layouts.grouped import Source
 from jaxols.layouts.rolling import sums
-from jaxols.layouts.rolling.chunked import Blocks, Chunked
+from jaxols.layouts.rolling.chunked import Blocks, Chunked, sums_before
 from jaxols.layouts.rolling.windows import Windows
 from jaxols.runtime import chunks
 from jaxols.runtime.context import Array, bind
@@ -75,12 +75,14 @@ class _Roller:
     def __init__(self, rows: Chunked, least: int, units: Units | None, margins: Array | None) -> None:
         self.rows, self.windows, self.spec = rows, rows.windows, rows.spec
         self.constants = _Extras(None, None, units, np.array([float(least)]), margins)
-        self.log_weights = self.ages = None
+        self.log_weights: Array = None
+        self.ages: Array = None
         complete = True if rows.complete is None else rows.complete
         if rows.source.weighted:
-            self.log_weights = np.concatenate([[0], np.cumsum(np.log(np.where(complete, rows.weights(), 1)))])
+            weights = np.where(complete, rows.weights(), 1)
+            self.log_weights = sums_before(np.log(weights))
         if self.windows.age is not None:
-            self.ages = np.concatenate([[0], np.cumsum(self.windows.age * complete)])
+            self.ages = sums_before(self.windows.age * complete)
 
     def extras(self, at: np.ndarray, length: int) -> _Extras:
         start, stop = self.windows.counted_from[at], at + 1
@@ -91,8 +93,8 @@ class _Roller:
             decay = np.log(2) * (self.ages[stop] - self.ages[start] - nobs * self.windows.age[at])
             log_weight = decay if log_weight is None else log_weight + decay
         units = self.constants.units and chunks.cut(self.constants.units, self.windows.rows(at), length)
-        nobs, log_weight = (None if a is None else chunks.padded(a, length) for a in (nobs, log_weight))
-        return self.constants._replace(nobs=nobs, log_weight=log_weight, units=units)
+        counts = chunks.cut((nobs, log_weight), slice(None), length)
+        return self.constants._replace(nobs=counts[0], log_weight=counts[1], units=units)
 
     def from_sums(self, blocks: Blocks, jobs: range | np.ndarray) -> Iterator[tuple[slice, Estimates]]:
         rows, kernel = self.rows, bind(_from_sums, self.spec._replace(trusted=_TRUSTED))

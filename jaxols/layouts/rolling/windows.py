@@ -89,6 +89,7 @@ class _Timeline:
         self.order = runs_of(keys, groups.count * self.moments).order
         self.keys = keys if self.order is None else keys[self.order]
         self.count = len(self.keys)
+        self.rank: np.ndarray
         self.group, self.rank = np.divmod(self.keys, self.moments) if times is not None else (self.keys, None)
         self.group_starts, self.sizes = boundaries(self.group)
         self.first = np.repeat(self.group_starts.astype(index_type(self.count)), self.sizes)

@@ -1,9 +1,9 @@
 """The parts of a table. A function is applied to each where it lives, and only results travel."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
+from jaxols.runtime.chunks import in_parallel_lazily
 from jaxols.tables.frames import Frame
 
 _WAVE = 64  # partitions whose results are held at once
@@ -36,12 +36,7 @@ class FileParts:
         yield from rest
 
     def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
-        batches = self._read()
-        with ThreadPoolExecutor(1) as reader:  # one batch ahead
-            coming = reader.submit(next, batches, None)
-            while (batch := coming.result()) is not None:
-                coming = reader.submit(next, batches, None)
-                yield function(shared, Frame(batch, as_pandas=True))
+        return in_parallel_lazily(lambda batch: function(shared, Frame(batch, as_pandas=True)), self._read())
 
 
 def _on_partition(function: Callable[[Any, Frame], Any], shared: "_Opaque", partition: Any) -> Any:

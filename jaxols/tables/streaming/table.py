@@ -91,6 +91,7 @@ class Streamed:
         self._first: FirstPasses | None = None
         self.origins: designs.Origins = {}
         self._kinds: Any = None
+        self._has_rows = False  # an empty part may not know the types of its columns
         registry, sizes, complete = Registry(), np.zeros(1, np.intp), True
 
         for found in parts.map(workers.survey, self._reader):
@@ -125,7 +126,7 @@ class Streamed:
     def _learn(self, found: Survey, groups: np.ndarray, count: int) -> None:
         if self._kinds is None or (found.sizes.sum() and not self._has_rows):
             self._kinds, self._levels = found.values, dict(found.levels)
-        self._has_rows = getattr(self, "_has_rows", False) or bool(found.sizes.sum())
+        self._has_rows = self._has_rows or bool(found.sizes.sum())
         for factor, levels in found.levels.items():
             kind, here = self._kinds.factors[factor], found.values.factors[factor]
             if not (isinstance(kind, Categorical) and isinstance(here, Categorical)) or kind.given is not None:
