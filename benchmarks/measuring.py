@@ -71,7 +71,7 @@ def agree(ours, theirs, tolerance=1e-6):
         both = np.isfinite(a) & np.isfinite(b) if a.shape == b.shape else None
         if both is None or both.sum() < 0.9 * np.isfinite(b).sum() or not both.any():
             return False
-        if not np.allclose(a[both], b[both], tolerance, tolerance * np.median(np.abs(b[both]))):
+        if not np.allclose(a[both], b[both], tolerance, tolerance * np.median(np.abs(b[both])) + 1e-12):
             return False
     return True
 

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxols.arrays import inputs, sharded
+from jaxols.arrays import batching, inputs, sharded
 from jaxols.arrays.result import Fit
+from jaxols.arrays.units import exact_floats
 from jaxols.inference import covariance
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import HAC, Cluster, Covariance
@@ -61,7 +62,7 @@ def ols(
     deliver = Delivery.for_inputs(given, spec.single)
     with computing(given):
         X, y, weights, cov, shape = _with_covariance_rows(X, y, weights, cov, shape)
-        X, y, units = inputs.exact_floats(X, y, shape, spec.intercept)
+        X, y, units = exact_floats(X, y, shape, spec.intercept)
         fitted = _fit(spec, X, y, weights, shape, cov, method, units)
     return Fit(spec, fitted, shape, deliver)
 
@@ -80,7 +81,7 @@ def _fit(
     textbook, traced = method == "householder", is_traced((X, y, weights, labels))
     device = textbook or on_device((X, y, weights, labels))
     spread = sharded.spread_of(X, y, weights, len(shape)) if device else None
-    flat = inputs.flatten(spec, X, y, weights, shape, device)
+    flat = batching.flatten(spec, X, y, weights, shape, device)
     if spread is not None:
         if spread.rows and (textbook or not isinstance(cov, str)):
             what = "method='householder'" if textbook else type(cov).__name__
@@ -112,7 +113,7 @@ def _fit_share(
     return _fit_in_one_program(DeviceDense(batch, spec, row_axes), cov, textbook, units)
 
 
-def fit_flat(flat: inputs.Flat, cov: Covariance, units: Units | None) -> Fitted:
+def fit_flat(flat: batching.Flat, cov: Covariance, units: Units | None) -> Fitted:
     """Fit a batch of concrete arrays."""
     if not flat.shares_design and (function := shortcut(flat.layout.spec, cov)):
         first_pass, found = flat.layout.first_pass_and(function, units)
@@ -123,12 +124,12 @@ def fit_flat(flat: inputs.Flat, cov: Covariance, units: Units | None) -> Fitted:
     return finish(flat.layout, driver.settle(flat.layout, first), flat.batch.weights is not None, cov, units)
 
 
-def _start(flat: inputs.Flat) -> FirstPass | Solution:
+def _start(flat: batching.Flat) -> FirstPass | Solution:
     return responses.start(*flat) if flat.shares_design else flat.layout.first_pass()
 
 
 def _in_one_program(layout: DeviceDense) -> Solution:
-    first = _start(inputs.Flat(layout, layout.batch))
+    first = _start(batching.Flat(layout, layout.batch))
     return driver.settle(layout, driver.solve(layout.spec, first) if isinstance(first, FirstPass) else first)
 
 
@@ -167,7 +168,7 @@ def _with_covariance_rows(
             weights = xp.where(missing, 0, np.float32(1) if weights is None else weights)
         keys.append(key)
     if isinstance(cov, Cluster):
-        return X, y, weights, Cluster(*(inputs.flat(key, 1, shape) for key in keys)), shape
+        return X, y, weights, Cluster(*(batching.flat(key, 1, shape) for key in keys)), shape
 
     order = keys[0].argsort(axis=-1, stable=True)
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxols.arrays import inputs
+from jaxols.arrays import batching, inputs
+from jaxols.arrays.units import in_units
 from jaxols.inference import diagnostics, linear
 from jaxols.inference.diagnostics import Diagnostics, Influence
 from jaxols.inference.fitting import Fitted
@@ -23,7 +24,7 @@ from jaxols.solver.state import Spec
 class _Rows(NamedTuple):
     """Rows laid out against the fits that they belong to."""
 
-    flat: inputs.Flat
+    flat: batching.Flat
     fit: "Fit"
 
     def public(self, tree: Tree) -> Tree:
@@ -83,7 +84,7 @@ class Fit(Statistics):
         if inputs.batch_shape(**{"the fit": self._shape, name: values.shape[:-core]}) != self._shape:
             raise ValueError(f"{name} has batch axes {values.shape[:-core]}, but the fit has {self._shape}")
         with computing(values):
-            return inputs.flat(values.astype(float), core, self._shape).transpose(*range(1, core + 1), 0)
+            return batching.flat(values.astype(float), core, self._shape).transpose(*range(1, core + 1), 0)
 
     def _functions(self, R: ArrayLike, q: ArrayLike) -> tuple[Array, Array]:
         R, q, terms = inputs.as_array("R", R), inputs.as_array("q", q), self._spec.terms
@@ -135,13 +136,13 @@ class Fit(Statistics):
         with computing((X, y, weights, fit._fitted)):
             if units is not None:
                 origin = units.origin.T.reshape(*shape, 1, -1)
-                X = inputs.in_units(X, origin[..., intercept:-1], units.ticks[intercept:-1, 0])
-                y = inputs.in_units(y[..., None], origin[..., -1:], units.ticks[-1:, 0])[..., 0]
+                X = in_units(X, origin[..., intercept:-1], units.ticks[intercept:-1, 0])
+                y = in_units(y[..., None], origin[..., -1:], units.ticks[-1:, 0])[..., 0]
             elif X.dtype.kind in "mM":
                 raise TypeError("X holds times, but the fit was made on numbers")
             device = on_device((X, y, weights, fit._fitted))
             y = _broadcast(y, shape + y.shape[-1:]) if device else y
-            return _Rows(inputs.flatten(self._spec, X, y, weights, shape, device), fit)
+            return _Rows(batching.flatten(self._spec, X, y, weights, shape, device), fit)
 
     def predict(
         self, X: ArrayLike, interval: str | None = None, level: float = 0.95, weights: ArrayLike | None = None

@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.arrays import inputs
+from jaxols.arrays.units import as_ticks, exact_floats
 from jaxols.inference.fitting import Fitted
 from jaxols.inference.statistics import Statistics
 from jaxols.layouts.grouped import ArraySource, Labels
@@ -49,7 +50,7 @@ def rolling_ols(
         inputs.check_rows("time", time, X[..., :rows, :])
         shape = inputs.batch_shape(**{"the data": shape, "time": time.shape[:-1]})
     spec = inputs.spec_for(X, y, intercept, platform(), False)
-    X, y, units = inputs.exact_floats(X, y, shape, spec.intercept)
+    X, y, units = exact_floats(X, y, shape, spec.intercept)
 
     def flat(array: Any, dtype: Any = None) -> np.ndarray:
         return np.ascontiguousarray(np.broadcast_to(np.asarray(array)[..., :rows], (*shape, rows)), dtype).reshape(-1)
@@ -60,7 +61,7 @@ def rolling_ols(
         complete &= columns[-1] > 0
     times = None
     if time is not None:
-        values, _, per_day = inputs.as_ticks(flat(time))
+        values, _, per_day = as_ticks(flat(time))
         times = Times(values, None if absent is None else flat(absent), per_day if time.dtype.kind in "mM" else None)
     series = np.repeat(np.arange(math.prod(shape), dtype=np.int32), rows)
     units = units and units._replace(origin=units.origin[:, series])

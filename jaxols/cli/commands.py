@@ -12,8 +12,8 @@ import jaxols
 from jaxols.cli import devices, jobs, models, options, scope
 from jaxols.files import Files, writing
 from jaxols.inference.statistics import check_level
+from jaxols.messages import printable
 from jaxols.tables import plots
-from jaxols.tables.text import printable
 
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 import jaxols
-from jaxols.tables.text import quoted
+from jaxols.messages import quoted
 
 _PRECISION = {"tpu": "float64 is emulated, with about 14 digits and the range of float32"}
 _LIBRARIES = ("jax", "jaxlib", "numpy", "pandas", "pyarrow", "duckdb", "formulaic", "matplotlib")

@@ -10,7 +10,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from jaxols.cli.options import COMMANDS, Job
-from jaxols.tables.text import printable, quoted, some
+from jaxols.messages import printable, quoted, some
 
 _EXPECTED = {str: "text", Path: "a path", int: "a whole number", float: "a number", bool: "true or false"}
 _ACCEPTED = {str: (str, int, float), Path: (str,), int: (int,), float: (int, float), bool: (bool,)}

@@ -9,7 +9,7 @@ from jaxols.cli import options, scope
 from jaxols.files import Files
 from jaxols.inference import covariance
 from jaxols.inference.multiple import adjust_p
-from jaxols.tables.text import quoted, some
+from jaxols.messages import quoted, some
 
 _WITH_HYPOTHESES = ("test", "contrast", "anova")
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jaxols.tables.text import printable
+from jaxols.messages import printable
 
 
 def tolerate_any_text() -> None:

@@ -11,7 +11,7 @@ from jaxols.files.cells import Form
 from jaxols.files.names import Wanted
 from jaxols.files.settings import DATE_ORDERS, NO_DATES, option
 from jaxols.files.survey import Seen, Survey
-from jaxols.tables.text import quoted
+from jaxols.messages import quoted
 
 _MARKS = {Form.POINT: ".", Form.COMMA: ","}
 _NUMBERS = {Form.INTEGER, Form.WHOLE, Form.POINT_OR_GROUP, Form.COMMA_OR_GROUP, *_MARKS}

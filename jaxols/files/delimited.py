@@ -13,7 +13,7 @@ import pyarrow as pa
 from jaxols.files.locating import File
 from jaxols.files.names import Header
 from jaxols.files.settings import Settings, option
-from jaxols.tables.text import printable, quoted
+from jaxols.messages import printable, quoted
 
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _SPACES = " \t\u00a0"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxols.tables.text import quoted, some
+from jaxols.messages import quoted, some
 
 
 class Wanted(NamedTuple):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from jaxols.files.locating import File
 from jaxols.files.names import Header, Wanted
-from jaxols.tables.text import printable, quoted
+from jaxols.messages import printable, quoted
 
 _BUFFER_BYTES = 2**20  # for each column, so that a huge row group is not read at once
 

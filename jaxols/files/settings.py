@@ -3,7 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
-from jaxols.tables.text import quoted
+from jaxols.messages import quoted
 
 DATE_ORDERS = ("day-first", "month-first")
 NO_DATES = "text"

@@ -7,7 +7,7 @@ from jaxols.files import cells
 from jaxols.files.cells import Form
 from jaxols.files.delimited import Delimited, trimmed
 from jaxols.files.settings import Settings
-from jaxols.tables.text import quoted
+from jaxols.messages import quoted
 
 
 class Seen(NamedTuple):

@@ -13,7 +13,7 @@ from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.dense_host import HostDense, Operand, Window, padded_length
 from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced
+from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced, largest
 from jaxols.solver import driver, passes, small, updates
 from jaxols.solver.blocks import sum_rows
 from jaxols.solver.state import FirstPass, Frame, Solution, Spec, Sums, Todo, beside
@@ -42,10 +42,17 @@ def _product(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest").T
 
 
+def _reads_raw(spec: Spec) -> bool:
+    """A GPU would copy Y to shift or mask it. A response that needs either fails the check and starts again."""
+    return spec.platform == "gpu"
+
+
 def _projections(spec: Spec, Y: Array, shift: Array, shared: _Shared) -> tuple[Array, Array]:
     Q, weights = shared
-    y = jnp.where(weights != 0, Y.astype(Q.dtype) - shift[:, None], 0)
-    if spec.platform == "gpu" and spec.terms <= 2 * small.NARROW:  # one reduction reads Y once
+    y = Y.astype(Q.dtype)
+    if not _reads_raw(spec):
+        y = jnp.where(weights != 0, y - shift[:, None], 0)
+    elif spec.terms <= 2 * small.NARROW:  # one reduction reads Y once
         *effects, norm = sum_rows([y * q for q in (Q * weights[:, None]).T] + [y * y * weights])
         return jnp.stack(effects), norm
     return _product(y, Q * weights[:, None]), (y * y * weights).sum(1)
@@ -97,10 +104,11 @@ def _over_responses(kernel: Callable[..., Tree], Y: Array, shift: Array, shared:
     return chunks.collect(chunks.in_parallel(work, jobs), fits, add=length < rows)
 
 
-def _first_responses(spec: Spec, Y: Array, weights: Array) -> Array:
-    """Each response's value in the design's first valid row."""
-    values = Y[:, (weights != 0).argmax()].astype(weights.dtype)
-    return values if spec.intercept else (jnp if isinstance(values, jax.Array) else np).zeros_like(values)
+def _shifts(spec: Spec, Y: Array, weights: Array) -> Array:
+    """Each response's value in the design's first valid row, or zeros."""
+    if _reads_raw(spec) or not spec.intercept:
+        return (np if isinstance(Y, np.ndarray) else jnp).zeros(len(Y), weights.dtype)
+    return Y[:, (weights != 0).argmax()].astype(weights.dtype)
 
 
 def _masked_frame(shared: Solution, shift: Array) -> Frame:
@@ -139,10 +147,10 @@ def start(layout: HostDense | DeviceDense, batch: Batch) -> Solution | FirstPass
     if not (affordable and isinstance(layout, HostDense) and layout.y.seems_incomplete()):
         orthogonal = design_rows(True)
         with computing(batch):
-            shift = _first_responses(spec, Y, orthogonal.weights)
+            shift = _shifts(spec, Y, orthogonal.weights)
         sums = _over_responses(bind(_projections, spec), Y, shift, orthogonal)
         response, todo = chunks.each(bind(updates.project, spec), shared, shift, *sums, columns=spec.columns)
-        if not affordable or (todo == int(Todo.RECENTRE)).sum() <= len(todo) // 16:
+        if not affordable or largest(todo) < Todo.RECENTRE or (todo == int(Todo.RECENTRE)).sum() <= len(todo) // 16:
             return Solution(shared.design, response, todo)
 
     shift = layout.anchor()[-1]

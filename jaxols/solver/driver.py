@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias
 import jax.numpy as jnp
 
 from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, Tree, bind
+from jaxols.runtime.context import Array, Tree, bind, is_traced, largest
 from jaxols.solver import passes, updates
 from jaxols.solver.state import FirstPass, Frame, Rows, Solution, Spec, Todo
 
@@ -40,6 +40,8 @@ def solve(spec: Spec, first: FirstPass) -> Solution:
 
 def settle(layout: Layout, solution: Solution) -> Solution:
     """Give each fit the further passes that it needs."""
+    if not is_traced(solution) and largest(solution.todo) == Todo.NOTHING:
+        return solution
     return layout.revisit(_refine, orthogonalise(layout, solution), Todo.REFINE, 1)
 
 

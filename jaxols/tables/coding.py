@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from jaxols.messages import quoted
 from jaxols.runtime.memory import physical_memory
 from jaxols.tables.expressions import Categorical, Factor, Numeric
 from jaxols.tables.formula import Formula
 from jaxols.tables.reading import Values
-from jaxols.tables.text import quoted
 
 MAX_TERMS = 5000
 _BYTES_PER_ENTRY = 32  # four float64 matrices for each fit

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from jaxols.layouts import integers
 from jaxols.layouts.runs import index_type
+from jaxols.messages import quoted, some
 from jaxols.runtime import chunks
-from jaxols.tables.text import quoted, some
 
 _NUMBER = r"^\s*[-+]?[$€£]?(\d[\d,.' ]*|[.,]\d+)([eE][-+]?\d+)?%?\s*$"
 _MOST_NUMERIC_LEVELS = 50

@@ -13,6 +13,7 @@ import numpy as np
 from jaxols.inference.basis import Units
 from jaxols.layouts import integers
 from jaxols.layouts.grouped import Labels, gather
+from jaxols.messages import quoted
 from jaxols.runtime.context import platform
 from jaxols.solver.state import Spec
 from jaxols.tables import columns
@@ -21,7 +22,6 @@ from jaxols.tables.columns import Numbers
 from jaxols.tables.expressions import Categorical, Factor, Numeric, any_absent
 from jaxols.tables.formula import Formula
 from jaxols.tables.reading import Values
-from jaxols.tables.text import quoted
 
 
 class Origin(NamedTuple):

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from jaxols.layouts import integers
+from jaxols.messages import printable, quoted
 from jaxols.tables import columns
 from jaxols.tables.columns import Levels, Numbers
 from jaxols.tables.frames import Frame, missing_column
-from jaxols.tables.text import printable, quoted
 
 _BACKTICKS = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")
 LEARNING = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")

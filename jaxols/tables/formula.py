@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jaxols.messages import quoted
 from jaxols.tables import expressions
 from jaxols.tables.expressions import Factor
 from jaxols.tables.frames import missing_column
-from jaxols.tables.text import quoted
 
 _NAME = re.compile(r"\s*(?:`([^`]+)`|([^\W\d][\w.]*)|([01]))\s*(?:\+(?!\s*$)|$)")
 _TILDE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|[(\[{)\]}~]""")

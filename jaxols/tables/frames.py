@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
-from jaxols.tables.text import quoted, some
+from jaxols.messages import quoted, some
 
 
 class Picked(NamedTuple):

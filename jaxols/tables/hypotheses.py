@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxols.tables.text import quoted, some
+from jaxols.messages import quoted, some
 
 _OTHER = r"(?P<other>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+*/(),\s])|(?P<equals>==?)"
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxols.arrays.inputs import flatten
+from jaxols.arrays.batching import flatten
 from jaxols.arrays.ols import fit_flat
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import Cluster

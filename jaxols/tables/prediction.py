@@ -9,11 +9,11 @@ from jaxols.inference import linear
 from jaxols.inference.basis import Model
 from jaxols.inference.statistics import prediction
 from jaxols.layouts.grouped import Grouped, Labels
+from jaxols.messages import quoted
 from jaxols.tables import expressions, frames, keys, reading
 from jaxols.tables.design import Design
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import check_column
-from jaxols.tables.text import quoted
 
 
 def predict(

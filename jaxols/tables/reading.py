@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from jaxols.layouts.rolling.windows import Times
+from jaxols.messages import quoted
 from jaxols.tables import columns, expressions
 from jaxols.tables.columns import Levels, Numbers
 from jaxols.tables.expressions import Categorical, Factor, Numeric, any_absent
 from jaxols.tables.formula import Formula
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import Request
-from jaxols.tables.text import quoted
 from jaxols.tables.times import as_times
 
 

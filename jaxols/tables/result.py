@@ -10,6 +10,7 @@ from jaxols.inference.fitting import Fitted
 from jaxols.inference.multiple import adjust_p
 from jaxols.inference.statistics import PER_FIT, Statistics, check_restrictions, lazy
 from jaxols.inference.status import Status
+from jaxols.messages import quoted
 from jaxols.runtime.chunks import each
 from jaxols.runtime.context import bind
 from jaxols.runtime.outputs import Delivery
@@ -17,7 +18,6 @@ from jaxols.tables import formula as formulas
 from jaxols.tables import frames, hypotheses, prediction
 from jaxols.tables.frames import Frame, Picked
 from jaxols.tables.request import callers_names
-from jaxols.tables.text import quoted
 
 
 class Labelled(Statistics):

@@ -11,12 +11,12 @@ from jaxols.inference.statistics import PER_FIT, PER_TERM, lazy
 from jaxols.layouts.grouped import Labels
 from jaxols.layouts.rolling.fitting import fit_windows
 from jaxols.layouts.rolling.windows import Rule, windows_of
+from jaxols.messages import some
 from jaxols.tables import sources
 from jaxols.tables.frames import Frame
 from jaxols.tables.in_memory import InMemory
 from jaxols.tables.request import callers_names
 from jaxols.tables.result import Labelled
-from jaxols.tables.text import some
 
 
 class RollingFit(Labelled):

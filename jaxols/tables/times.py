@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from jaxols.layouts.rolling.windows import Times
 from jaxols.layouts.runs import ranks, stable_sort
+from jaxols.messages import quoted, some
 from jaxols.tables import columns
-from jaxols.tables.text import quoted, some
 
 
 def as_ranks(name: str, column: columns.Raw) -> Times:

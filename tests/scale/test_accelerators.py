@@ -7,6 +7,7 @@ CUDA plugin are installed, compiled for an H100. Scratch memory near the size of
 import importlib.util
 import os
 import shutil
+from functools import partial
 
 import jax
 import numpy as np
@@ -16,7 +17,9 @@ from helpers import close, statsmodels_fit
 from jax.experimental import topologies
 
 import jaxols
+from jaxols.layouts import responses
 from jaxols.runtime import chunks
+from jaxols.solver.state import Spec
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -64,7 +67,9 @@ def scratch_share(pretend):
         place = jax.sharding.SingleDeviceSharding(card)
         specs = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), arguments)
         scratch = jax.jit(function).lower(*specs).compile().memory_analysis().temp_size_in_bytes
-        return scratch / sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(specs))
+        found = scratch / sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(specs))
+        print(f"scratch is {found:.2f} of the input")
+        return found
 
     return share
 
@@ -154,11 +159,14 @@ def test_h100_dense_fits_do_not_copy_their_input(scratch_share, fits, rows, term
 
 @pytest.mark.h100
 def test_h100_many_responses_do_not_copy_their_input(scratch_share):
-    assert scratch_share(lambda *a: statistics(*a), *shapes((256, 7), (2**20, 256))) < 1
+    spec, (Y, shift, Q, weights) = Spec(True, (0.0,) * 9, "gpu"), shapes((2**20, 256), (2**20,), (256, 8), (256,))
+    assert scratch_share(partial(responses._projections, spec), Y, shift, responses._Shared(Q, weights)) < 0.1
+    # Under jit, room is kept for each response's own factorisation, in case it has missing values.
+    assert scratch_share(lambda *a: statistics(*a), *shapes((1024, 7), (2**18, 1024))) < 0.5
 
 
 @pytest.mark.h100
-@pytest.mark.parametrize(("window", "bound"), [(None, 2), (60, 8)], ids=["grouped", "rolling"])
+@pytest.mark.parametrize(("window", "bound"), [(None, 2), (60, 4)], ids=["grouped", "rolling"])
 def test_h100_table_chunks_need_a_few_times_their_size(scratch_share, monkeypatch, rng, window, bound):
     table, formula = panel(rng, 400_000), "y ~ a + b + c"
     programs = host_programs(

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxols.tables.text import printable
+from jaxols.messages import printable
 
 
 class Table(NamedTuple):

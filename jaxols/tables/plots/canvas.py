@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from jaxols.tables.text import printable
+from jaxols.messages import printable
 
 BLUE, GREY, RED = "#1f5fa8", "#8a8f98", "#c8442f"
 

@@ -6,8 +6,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from jaxols.messages import quoted, some
 from jaxols.tables.display.labels import key_text
-from jaxols.tables.text import quoted, some
 
 _MOST_TERMS = 6
 

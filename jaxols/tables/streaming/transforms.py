@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxols.messages import quoted
 from jaxols.tables import expressions
 from jaxols.tables.expressions import LEARNING, Factor
 from jaxols.tables.frames import Frame
 from jaxols.tables.streaming.parts import Parts
-from jaxols.tables.text import quoted
 
 _FROM_MOMENTS = {"center": None, "scale": 1, "standardize": 0}  # and each one's ddof
 
