@@ -10,15 +10,17 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.arrays import batching, inputs, sharded
+from jaxols.arrays.on_device import attempt
 from jaxols.arrays.result import Fit
 from jaxols.arrays.units import exact_floats
 from jaxols.inference import covariance
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import HAC, Cluster, Covariance
-from jaxols.inference.fitting import Fitted, finish, fit_layout, shortcut
+from jaxols.inference.fitting import Fitted, finish, fit_layout, settled, shortcut
 from jaxols.layouts import dense, responses
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
+from jaxols.layouts.dense_host import HostDense
 from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced, on_device
 from jaxols.runtime.outputs import Delivery
 from jaxols.solver import derivative, driver, householder
@@ -115,13 +117,20 @@ def _fit_share(
 
 def fit_flat(flat: batching.Flat, cov: Covariance, units: Units | None) -> Fitted:
     """Fit a batch of concrete arrays."""
-    if not flat.shares_design and (function := shortcut(flat.layout.spec, cov)):
-        first_pass, found = flat.layout.first_pass_and(function, units)
-        return fit_layout(flat.layout, first_pass, cov, units, found)
-    first = _start(flat)
-    if isinstance(first, FirstPass):
-        return fit_layout(flat.layout, first, cov, units)
-    return finish(flat.layout, driver.settle(flat.layout, first), flat.batch.weights is not None, cov, units)
+    layout, function = flat.layout, shortcut(flat.layout.spec, cov)
+    first: FirstPass | Solution | None = None
+    if isinstance(layout, HostDense) and not flat.shares_design:
+        first, found = layout.first_pass_and(function, units)
+        return fit_layout(layout, first, cov, units, found)
+    if isinstance(layout, DeviceDense) and function:
+        fitted, is_settled = attempt(layout, flat.shares_design, units)
+        if is_settled:
+            return fitted
+        first = fitted.state if isinstance(fitted.state, FirstPass) else None
+    first = first or _start(flat)
+    if isinstance(first, Solution):
+        return finish(layout, driver.settle(layout, first), flat.batch.weights is not None, cov, units)
+    return (fit_layout if isinstance(layout, HostDense) else settled)(layout, first, cov, units)
 
 
 def _start(flat: batching.Flat) -> FirstPass | Solution:

@@ -53,7 +53,7 @@ class Fit(Statistics):
     @lazy
     def _leaves(self) -> Fitted:
         found = self._fitted.estimates._replace(p_value=None)  # the same leaves, however it was fitted
-        return self._public(self._fitted._replace(estimates=found, state=self._model.solution))
+        return self._public(self._fitted._replace(estimates=found, state=self._model.solution, ready=None))
 
     @lazy
     def _shape(self) -> tuple[int, ...]:  # type: ignore[override]

@@ -77,7 +77,10 @@ def _from_first_pass(spec: Spec, first: FirstPass, units: Units | None) -> Estim
 
 def estimate_at_once(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
     """From the first pass, without storing a factorisation. Fits that need more come back UNSETTLED."""
-    found = unrolled(bind(_from_first_pass, spec), spec.columns)(first, units)
+    return with_p_values(unrolled(bind(_from_first_pass, spec), spec.columns)(first, units))
+
+
+def with_p_values(found: Estimates) -> Estimates:
     coef, std_error, df = stored((found.coef, found.std_error, found.nobs - found.rank))
     return found._replace(p_value=p_value(coef, std_error, df))
 

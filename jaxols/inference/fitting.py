@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxols.inference.basis import Meat, Model, Units
 from jaxols.inference.covariance import Covariance, RowLayout, meat_of
-from jaxols.inference.estimates import Estimates, estimate, estimate_at_once, p_value
+from jaxols.inference.estimates import Estimates, estimate, estimate_at_once, with_p_values
 from jaxols.inference.status import Status
 from jaxols.runtime.chunks import cut, each, replace_fits
-from jaxols.runtime.context import bind, largest
+from jaxols.runtime.context import Array, bind
 from jaxols.solver import driver
 from jaxols.solver.state import FirstPass, Solution, Spec
 
@@ -32,6 +32,7 @@ class Fitted(NamedTuple):
     state: FirstPass | Amended | Solution | None  # a first pass that sufficed is smaller than its factorisation
     meat: Meat | None = None
     units: Units | None = None
+    ready: dict[str, Array] | None = None  # some estimates again, with the fits first
 
     def model(self, spec: Spec) -> Model:
         if self.state is None:
@@ -58,19 +59,19 @@ def shortcut(spec: Spec, cov: Covariance) -> Callable[[FirstPass, Units | None],
 def fit_layout(
     layout: RowLayout, first: FirstPass, cov: Covariance, units: Units | None, found: Estimates | None = None
 ) -> Fitted:
-    """Fit concrete data, given its first pass, and what the `shortcut` `found` if the layout has applied it."""
+    """Fit data on the host, given its first pass, and what the `shortcut` `found` if the layout has applied it."""
     if found is None and (function := shortcut(layout.spec, cov)):
         found = each(function, first, units)
-    if found is not None and largest(found.status) < Status.UNSETTLED:
+    if found is not None and found.status.max(initial=0) < Status.UNSETTLED:
         return Fitted(found, first, None, units)
-    if found is not None and isinstance(found.status, np.ndarray):
+    if found is not None:
         index = np.flatnonzero(found.status >= int(Status.UNSETTLED))
         if len(index) <= len(found.status) // 2:
             return _amended(layout, first, units, found, index)
-    return _settled(layout, first, cov, units)
+    return settled(layout, first, cov, units)
 
 
-def _settled(layout: RowLayout, first: FirstPass, cov: Covariance, units: Units | None) -> Fitted:
+def settled(layout: RowLayout, first: FirstPass, cov: Covariance, units: Units | None) -> Fitted:
     solution = driver.settle(layout, driver.solve(layout.spec, first))
     return finish(layout, solution, first.sums.log_weight is not None, cov, units)
 
@@ -78,7 +79,7 @@ def _settled(layout: RowLayout, first: FirstPass, cov: Covariance, units: Units 
 def _amended(layout: Any, first: FirstPass, units: Units | None, found: Estimates, index: np.ndarray) -> Fitted:
     """On the host, only the fits at `index` pay for more."""
     some_first, some_units, before = cut((first, units, found), index, len(index))
-    after, solution, _, _ = _settled(layout.select(index), some_first, "classical", some_units)
-    after = after._replace(p_value=each(p_value, after.coef, after.std_error, after.nobs - after.rank))
+    after, solution, *_ = settled(layout.select(index), some_first, "classical", some_units)
+    after = each(with_p_values, after)
     found = replace_fits(found, index, before, after, len(found.status))
     return Fitted(found, Amended(first, index, cast(Solution, solution)), None, units)

@@ -148,6 +148,12 @@ class Statistics:
         with computing(tree):
             return jax.tree.map(lambda array: self._deliver(_fits_first(self._shape, array)), tree)
 
+    def _per_term(self, name: str, values: Array) -> Array:
+        if self._fitted.ready is None:
+            return self._public(values)
+        with computing(values):
+            return self._deliver(self._fitted.ready[name].reshape(*self._shape, len(values)))
+
     @lazy
     def _model(self) -> Model:
         return self._fitted.model(self._spec)
@@ -206,11 +212,11 @@ class Statistics:
     @lazy
     def coef(self) -> Array:
         """The coefficients; NaN for a term that cannot be estimated."""
-        return self._public(self._fitted.estimates.coef)
+        return self._per_term("coef", self._fitted.estimates.coef)
 
     @lazy
     def std_error(self) -> Array:
-        return self._public(self._fitted.estimates.std_error)
+        return self._per_term("std_error", self._fitted.estimates.std_error)
 
     @lazy
     def t_value(self) -> Array:
@@ -219,7 +225,7 @@ class Statistics:
     @lazy
     def p_value(self) -> Array:
         """Two-sided, from the t distribution."""
-        return self._public(self._p_value)
+        return self._per_term("p_value", self._p_value)
 
     @lazy
     def log_p_value(self) -> Array:

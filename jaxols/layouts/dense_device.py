@@ -39,10 +39,6 @@ class DeviceDense:
     def first_pass(self) -> FirstPass:
         return self._run(_first_pass)
 
-    def first_pass_and(self, function: Callable[[FirstPass, Tree], Tree], state: Tree) -> tuple[FirstPass, Tree]:
-        """The first pass, and `function` of it and `state`, from one program."""
-        return self._run(bind(_first_pass_and, function), state)
-
     def anchor(self) -> Array:
         return self._run(_anchor)
 
@@ -140,11 +136,6 @@ def _first_pass(layout: DeviceDense) -> FirstPass:
     else:
         sums = _wide_sums(spec, layout.batch, layout.fits)
     return FirstPass(Frame(), layout.over_devices(sums))
-
-
-def _first_pass_and(function: Callable[[FirstPass, Tree], Tree], layout: DeviceDense, state: Tree) -> Tree:
-    first = _first_pass(layout)
-    return first, function(first, state)
 
 
 def _wide_sums(spec: Spec, batch: Batch, fits: int) -> Sums:

@@ -168,7 +168,7 @@ class HostDense(HostLayout):
             sums = self._visit(bind(passes.plain, self.spec, careful), frame, length, careful)
             return FirstPass(frame, sums), None
         together = self._tiles(length, True) >= min(self.fits, FEWEST_FITS)
-        return self._visit(function if together else None, state, length, careful, _first_kernel)
+        return self._visit(function if together else None, state if function else None, length, careful, _first_kernel)
 
     def anchor(self) -> np.ndarray:
         result = np.zeros((self.spec.columns, self.fits), self.spec.dtype if self.spec.single else float)

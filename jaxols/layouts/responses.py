@@ -13,9 +13,8 @@ from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.dense_host import HostDense, Operand, Window, padded_length
 from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced, largest
-from jaxols.solver import driver, passes, small, updates
-from jaxols.solver.blocks import sum_rows
+from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced
+from jaxols.solver import driver, passes, updates
 from jaxols.solver.state import FirstPass, Frame, Solution, Spec, Sums, Todo, beside
 
 _MAX_PRODUCTS = 2**25  # values: the most that the design's column products may take
@@ -52,9 +51,6 @@ def _projections(spec: Spec, Y: Array, shift: Array, shared: _Shared) -> tuple[A
     y = Y.astype(Q.dtype)
     if not _reads_raw(spec):
         y = jnp.where(weights != 0, y - shift[:, None], 0)
-    elif spec.terms <= 2 * small.NARROW:  # one reduction reads Y once
-        *effects, norm = sum_rows([y * q for q in (Q * weights[:, None]).T] + [y * y * weights])
-        return jnp.stack(effects), norm
     return _product(y, Q * weights[:, None]), (y * y * weights).sum(1)
 
 
@@ -120,40 +116,55 @@ def _masked_frame(shared: Solution, shift: Array) -> Frame:
     )
 
 
+def _without_responses(batch: Batch) -> Batch:
+    return batch._replace(y=np.zeros((1, batch.y.shape[1]), np.float32))
+
+
+def _first_design_solve(layout: HostDense | DeviceDense, alone: Batch) -> tuple[driver.Layout, Solution]:
+    spec = layout.spec
+    if isinstance(layout, HostDense):
+        on_host = replace(layout, fits=1, y=Operand(alone.y))
+        return on_host, driver.solve(spec, on_host.first_pass())
+    layout = replace(layout, batch=alone)
+    frame = Frame(layout.anchor())
+    return layout, driver.solve(spec, FirstPass(frame, layout.total(bind(passes.plain, spec, True), frame)))
+
+
+def _shared_rows(spec: Spec, orthogonal: bool, batch: Batch, shared: Solution) -> _Shared:
+    function, alone = bind(_design_rows, spec, orthogonal), _without_responses(batch)
+    if not isinstance(batch.y, np.ndarray):
+        with computing(batch):
+            return compiled(function)(alone, shared)
+    rows = batch.y.shape[1]
+    extend = ((0, 0), (0, padded_length(rows, batch.X.size) - rows), (0, 0))
+    padded = jax.tree.map(lambda a: np.pad(a.astype(float), extend[: a.ndim], constant_values=np.nan), alone)
+    return jax.tree.map(lambda a: a[:rows], chunks.run(function, padded, shared))
+
+
+def _projected(spec: Spec, batch: Batch, shared: Solution) -> Solution:
+    orthogonal = _shared_rows(spec, True, batch, shared)
+    with computing(batch):
+        shift = _shifts(spec, batch.y, orthogonal.weights)
+    sums = _over_responses(bind(_projections, spec), batch.y, shift, orthogonal)
+    solved = chunks.each(bind(updates.project, spec), shared, shift, *sums, columns=spec.columns)
+    return Solution(shared.design, *solved)
+
+
+def start_at_once(layout: DeviceDense) -> Solution:
+    """As `start`, without any loop: if the design needs a second pass, no response is settled."""
+    return _projected(layout.spec, layout.batch, _first_design_solve(layout, _without_responses(layout.batch))[1])
+
+
 def start(layout: HostDense | DeviceDense, batch: Batch) -> Solution | FirstPass:
     """The first step for `layout`, whose `batch` has one design and one set of weights."""
     spec, (X, Y, weights) = layout.spec, batch
-    alone = Batch(X, np.zeros((1, Y.shape[1]), np.float32), weights)
-    if isinstance(layout, HostDense):
-        design_layout: HostDense | DeviceDense = replace(layout, fits=1, y=Operand(alone.y))
-        first = design_layout.first_pass()
-    else:
-        design_layout = replace(layout, batch=alone)
-        frame = Frame(design_layout.anchor())
-        first = FirstPass(frame, design_layout.total(bind(passes.plain, spec, True), frame))
-    shared = driver.orthogonalise(design_layout, driver.solve(spec, first))
+    shared = driver.orthogonalise(*_first_design_solve(layout, _without_responses(batch)))
+    can_mask = not is_traced(batch) and X.size * spec.columns <= 2 * _MAX_PRODUCTS
+    if not (can_mask and isinstance(layout, HostDense) and layout.y.seems_incomplete()):
+        solution = _projected(spec, batch, shared)
+        if not can_mask or (solution.todo == int(Todo.RECENTRE)).sum() <= len(Y) // 16:
+            return solution
 
-    def design_rows(orthogonal: bool) -> _Shared:
-        function = bind(_design_rows, spec, orthogonal)
-        if isinstance(layout, DeviceDense):
-            with computing(batch):
-                return compiled(function)(alone, shared)
-        rows = Y.shape[1]
-        extend = ((0, 0), (0, padded_length(rows, X.size) - rows), (0, 0))
-        padded = jax.tree.map(lambda a: np.pad(a.astype(float), extend[: a.ndim], constant_values=np.nan), alone)
-        return jax.tree.map(lambda a: a[:rows], chunks.run(function, padded, shared))
-
-    affordable = not is_traced(batch) and X.size * spec.columns <= 2 * _MAX_PRODUCTS
-    if not (affordable and isinstance(layout, HostDense) and layout.y.seems_incomplete()):
-        orthogonal = design_rows(True)
-        with computing(batch):
-            shift = _shifts(spec, Y, orthogonal.weights)
-        sums = _over_responses(bind(_projections, spec), Y, shift, orthogonal)
-        response, todo = chunks.each(bind(updates.project, spec), shared, shift, *sums, columns=spec.columns)
-        if not affordable or largest(todo) < Todo.RECENTRE or (todo == int(Todo.RECENTRE)).sum() <= len(todo) // 16:
-            return Solution(shared.design, response, todo)
-
-    shift = layout.anchor()[-1]
-    kernel = bind(_masked_sums, spec, weights is not None)
-    sums = _over_responses(kernel, Y, shift, design_rows(False), shared.design.weight_scale)
+    shift, kernel = layout.anchor()[-1], bind(_masked_sums, spec, weights is not None)
+    sums = _over_responses(kernel, Y, shift, _shared_rows(spec, False, batch, shared), shared.design.weight_scale)
     return FirstPass(chunks.each(_masked_frame, shared, shift), sums)

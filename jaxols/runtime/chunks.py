@@ -35,13 +35,13 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 ALIGNMENT = 64  # XLA's CPU runtime uses a buffer in place only at this alignment
-_MAX_THREADS = 8  # beyond this they wait for the interpreter lock
+_MAX_THREADS = 12  # beyond this they wait for the interpreter lock
 _MAX_AHEAD = 4
 _thread = threading.local()
 
 
 def chunk_bytes() -> int:
-    return 2**22 if platform() == "cpu" else 2**25
+    return 2**22 if platform() == "cpu" else 2**26
 
 
 def chunk_length(count: int, item_bytes: int) -> int:
@@ -109,7 +109,8 @@ def staging(slot: object, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarra
 def run(kernel: Callable[..., Tree], *arguments: Tree) -> Tree:
     """Compile and run `kernel` on host arrays, and wait for its results."""
     with eagerly():
-        return jax.tree.map(np.asarray, compiled_alone(kernel)(*arguments))
+        results = compiled_alone(kernel)(*arguments)
+        return jax.tree.map(np.asarray, results) if platform() == "cpu" else jax.device_get(results)
 
 
 def padded(leaf: np.ndarray, length: int) -> np.ndarray:

@@ -58,6 +58,12 @@ def _at(array: Array, i: Any, axis: int = 0) -> Array:
     return lax.dynamic_index_in_dim(array, i, axis, keepdims=False, allow_negative_indices=False)
 
 
+def _put(array: Array, i: Any, row: Array) -> Array:
+    if isinstance(i, int):  # unrolled, a selection costs nothing
+        return jnp.where(np.arange(len(array))[:, None, None] == i, row, array)
+    return lax.dynamic_update_index_in_dim(array, row, i, 0, allow_negative_indices=False)
+
+
 def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, Array]:
     """Eliminate the first p columns of `gram` (k, k, fits), and return what is left of the last one too."""
     size, pivots = gram.shape[0], floors.least.shape[0]
@@ -81,8 +87,8 @@ def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, 
             terms, room = small.total(above**2 * measured), (panel.rank < floors.rank) & is_pivot
             pivot = unrolling.stored(_pivot(limits, _at(row, i), _at(measured, i), terms, floor, room))
             return _Panel(
-                jnp.where(steps == t, jnp.where(index <= i, above, row), panel.columns),
-                jnp.where((steps == t) & (index > i), row * pivot.inverse, panel.multiples),
+                _put(panel.columns, t, jnp.where(index <= i, above, row)),
+                _put(panel.multiples, t, jnp.where(index > i, row * pivot.inverse, 0)),
                 jnp.where(index[:pivots] == i, pivot.norm, panel.norms),
                 jnp.maximum(panel.growth, pivot.growth),
                 panel.rank + (pivot.inverse > 0),

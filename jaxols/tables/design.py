@@ -114,6 +114,9 @@ class Design:
     def __init__(self, coding: Coding, values: Values, origins: Origins, groups: np.ndarray) -> None:
         self.rows, self.weights, self.weighted = len(groups), values.weights, values.weights is not None
         plain = _plain_columns(coding.formula, values)
+        for factor, numbers in plain.items() if not len(values.responses) else ():
+            if (numbers.ticks is None) != (factor not in origins or origins[factor].ticks is None):
+                raise TypeError(f"{quoted(factor.name)} must hold times if it did in the fit, and else numbers")
         exact = {f: _from_origin(plain[f], origin, groups) for f, origin in origins.items() if f in plain}
 
         codes = {}

@@ -85,6 +85,8 @@ class Frame:
             native = native.sparse.to_dense()
         if hasattr(native.dtype, "freq"):  # periods stand for their first moment
             native = native.dt.to_timestamp()
+        if hasattr(getattr(native.dtype, "categories", None), "closed"):  # the intervals that pd.cut makes
+            native = native.cat.rename_categories(str)
         if isinstance(native.dtype, np.dtype) and native.dtype.kind in "fiubc":
             return native.to_numpy()
         try:

@@ -37,7 +37,8 @@ def predict(
     groups = keys.find_groups(table.keys, frame)
     values = reading.read_factors(formula, frame, table.state, groups)
     count = len(formula.responses)
-    design = Design(table.coding, values, table.origins if table.group_count else {}, groups)
+    origins = {f: o._replace(values=np.r_[o.values, 0]) for f, o in table.origins.items()}  # 0 for an unknown group
+    design = Design(table.coding, values, origins, groups)
     _warn_of_unknown(len(frame), int((groups < 0).sum()), design.unknown_level)
 
     fits = np.where(groups[None] >= 0, groups.astype(np.int64) * count + np.arange(count)[:, None], -1)

@@ -2,9 +2,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import close
 
 import jaxols
+from jaxols.arrays import inputs
 from jaxols.layouts import scattered
+from jaxols.runtime.context import eagerly
 
 
 def under_jit(X, y, weights=None, **options):
@@ -40,7 +43,17 @@ def as_large_batch(X, y, weights=None, **options):
     return jax.tree.map(lambda leaf: leaf[len(y) * 200 : len(y) * 201], jaxols.ols(*arrays, **options))
 
 
+def on_device(*arrays, **options):
+    """By the route of arrays on an accelerator, which those on a CPU do not take by themselves."""
+    with pytest.MonkeyPatch.context() as patch, eagerly():
+        patch.setattr(inputs, "as_array", lambda name, array: jax.device_put(array))
+        fit = jaxols.ols(*arrays, **options)
+        close(fit.coef, jax.tree.map(np.asarray, fit).coef, 0)
+    return jax.tree.map(np.asarray, fit)
+
+
 ROUTES = {
+    "device": on_device,
     "large batch": as_large_batch,
     "large table": as_large_table,
     "arrays": jaxols.ols,

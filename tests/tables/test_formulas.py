@@ -149,6 +149,19 @@ def test_predictions_refuse_what_would_change_meaning(table):
         jaxols.fit("y ~ x", table, weights="w").predict(table[["x"]], "prediction")
 
 
+def test_times_and_numbers_are_not_mistaken_for_each_other(table):
+    table["when"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(table.t, "h")
+    for formula, new in (("y ~ x", {"x": table.when}), ("y ~ when", {"when": table.x})):
+        with pytest.raises(TypeError, match="must hold times if"):
+            jaxols.fit(formula, table).predict(new)
+
+
+def test_bins_are_a_factor_in_their_own_order(table):
+    fit = jaxols.fit("y ~ pd.cut(z, [0, 2, 10])", table)
+    assert fit.terms[1] == "pd.cut(z, [0, 2, 10])[T.(2, 10]]"
+    close(fit.coef[0], statsmodels_fit(table.z > 2, table.y).params)
+
+
 def test_anova_needs_a_nested_model_and_uses_the_same_rows(table):
     table.loc[:9, "z"] = np.nan
     fit, rows = jaxols.fit("y ~ x + z", table), table[10:]
