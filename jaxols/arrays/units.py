@@ -7,11 +7,7 @@ import numpy as np
 
 from jaxols.inference.basis import Units
 from jaxols.layouts import integers
-from jaxols.runtime.context import (
-    Array,
-    is_traced,
-    on_device,
-)
+from jaxols.runtime.context import Array, is_traced, on_device
 
 
 def as_ticks(array: Array) -> tuple[Array, Array | None, float]:

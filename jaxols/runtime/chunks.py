@@ -37,6 +37,7 @@ Result = TypeVar("Result")
 ALIGNMENT = 64  # XLA's CPU runtime uses a buffer in place only at this alignment
 _MAX_THREADS = 12  # beyond this they wait for the interpreter lock
 _MAX_AHEAD = 4
+_CHEAP_PADDING = 2**20  # bytes
 _thread = threading.local()
 
 
@@ -45,9 +46,10 @@ def chunk_bytes() -> int:
 
 
 def chunk_length(count: int, item_bytes: int) -> int:
-    """How many of `count` items a chunk holds: a full chunk, or a power of 8 for less than that."""
+    """How many of `count` items a chunk holds: a full chunk, or for less than that 1, 64, 512, 4096 and so on."""
     full = 1 << max(0, int(math.log2(chunk_bytes() / max(item_bytes, 1))))
-    return min(full, 1 << 3 * -(-max(count - 1, 0).bit_length() // 3))
+    length = 1 << 3 * -(-max(count - 1, 0).bit_length() // 3)
+    return min(full, 64 if length == 8 and 64 * item_bytes <= _CHEAP_PADDING else length)
 
 
 def spans(count: int, length: int) -> list[slice]:

@@ -1,7 +1,7 @@
 """Operations whose derivatives stay finite where their values are undefined."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, custom_jvp
 
 
 def inverse(x: Array, defined: Array) -> Array:
@@ -14,10 +14,19 @@ def sqrt(x: Array) -> Array:
     return jnp.where(positive, jnp.sqrt(jnp.where(positive, x, 1)), 0)
 
 
+@custom_jvp
 def divide(a: Array, b: Array) -> Array:
     """a / b, with the infinities and NaNs of IEEE division."""
+    return a / b
+
+
+@divide.defjvp
+def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Without b², which can underflow."""
+    (a, b), (da, db), quotient = primals, tangents, divide(*primals)
     regular = jnp.isfinite(a) & jnp.isfinite(b) & (b != 0)
-    return jnp.where(regular, jnp.where(regular, a, 0) / jnp.where(regular, b, 1), lax.stop_gradient(a / b))
+    change = (jnp.where(regular, da, 0) - jnp.where(regular, quotient, 0) * db) / jnp.where(regular, b, 1)
+    return quotient, jnp.where(regular, change, 0)
 
 
 def or_nan(defined: Array, x: Array | float) -> Array:

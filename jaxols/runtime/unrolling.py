@@ -174,8 +174,8 @@ class _Replay:
         name, parameters = equation.primitive.name, equation.params
         if name == "device_put":
             return inputs
-        if name in ("jit", "pjit"):
-            return self.run(parameters["jaxpr"], inputs)
+        if name in ("jit", "pjit", "custom_jvp_call"):  # derivatives never come this way
+            return self.run(parameters["call_jaxpr" if name == "custom_jvp_call" else "jaxpr"], inputs)
         result = equation.outvars[0].aval
         shape = self._collapsed(result.shape)
         if name in _ELEMENTWISE:

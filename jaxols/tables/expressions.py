@@ -104,6 +104,10 @@ def _transforms() -> dict[str, Any]:
     return {**TRANSFORMS, **learning, "C": _categorical, "sqrt": np.sqrt, "log1p": np.log1p, "abs": np.abs}
 
 
+def is_transform(name: str) -> bool:
+    return name in _transforms() or name.startswith("contr.")
+
+
 def compile_factor(text: str, names: Sequence[str], scope: dict[str, Any]) -> Factor:
     """Resolve the names in an expression. A name that is called is a function, even if a column shares it."""
     quoted_names: dict[str, str] = {}

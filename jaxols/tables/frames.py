@@ -77,6 +77,9 @@ class Frame:
         if name in self._repeated:
             raise ValueError(f"the data has several columns named {quoted(name)}; rename all but one")
         series = self._frame.get_column(name)
+        if self._frame.implementation.is_polars() and series.dtype == nw.Enum:  # older exports lose its order
+            codes, labels = series.to_native().to_physical().to_arrow(), pa.array(series.dtype.categories, pa.string())
+            return pa.chunked_array([pa.DictionaryArray.from_arrays(codes.cast(pa.int32()), labels, ordered=True)])
         if not is_pandas(self.native):
             values = self.native[name] if isinstance(self.native, pa.Table) else series.to_arrow()
             return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])

@@ -17,7 +17,7 @@ from jaxols.tables.frames import Frame
 from jaxols.tables.in_memory import InMemory
 from jaxols.tables.request import Request, request_for
 from jaxols.tables.streaming import transforms
-from jaxols.tables.streaming.parts import DaskParts, FileParts
+from jaxols.tables.streaming.parts import DaskParts, FileParts, Parts
 from jaxols.tables.streaming.table import Streamed, refuse
 
 Table: TypeAlias = InMemory | Streamed
@@ -33,14 +33,10 @@ def _is_dask(data: Any) -> bool:
 
 
 def _as_files(data: Any) -> Files | None:
+    if isinstance(data, Files):
+        return data
     paths = data if isinstance(data, list | tuple) and data else [data]
-    return (
-        data
-        if isinstance(data, Files)
-        else Files(data)
-        if all(isinstance(p, str | os.PathLike) for p in paths)
-        else None
-    )
+    return Files(data) if all(isinstance(path, str | os.PathLike) for path in paths) else None
 
 
 def _spelt_as_asked(files: Files, formula: Any, options: dict[str, Any]) -> dict[str, str]:
@@ -92,19 +88,16 @@ def load(what: str, data: Any, formula: str, scope: dict[str, Any], **options: A
     return request_for(frame.names, formula, scope, **options), frame
 
 
-def _obstacle(request: Request, sample: Frame) -> str | None:
+def _obstacle(request: Request, parts: Parts) -> str | None:
     factors = [*request.formula.responses, *request.formula.factors]
-    return "HAC" if isinstance(request.cov, HAC) else transforms.obstacle(factors, sample)
+    return "HAC" if isinstance(request.cov, HAC) else transforms.obstacle(factors, parts)
 
 
 def open_table(data: Any, formula: str, scope: dict[str, Any], **options: Any) -> Table:
     if _is_dask(data):
         request = request_for(list(data.columns), formula, scope, **options)
         parts = DaskParts(data[request.columns])
-        is_plain = not isinstance(request.cov, HAC) and not any(
-            f.code for f in (*request.formula.responses, *request.formula.factors)
-        )
-        if not is_plain and (obstacle := "HAC" if isinstance(request.cov, HAC) else _obstacle(request, parts.sample())):
+        if obstacle := _obstacle(request, parts):
             refuse(obstacle)
         return Streamed(request, parts, request.columns)
     if (files := _as_files(data)) is None:
@@ -116,8 +109,8 @@ def open_table(data: Any, formula: str, scope: dict[str, Any], **options: Any) -
     while sum(map(len, opened)) * len(request.columns) <= BATCH_VALUES:
         if (table := next(reading, None)) is None:
             return InMemory(request, _loaded("fit", iter(opened)))
-        opened += [table] if len(table) or not opened else []
+        opened = [*filter(len, opened), table]
     file_parts = FileParts(batches, opened, reading)
-    if obstacle := _obstacle(request, file_parts.sample()):
+    if obstacle := _obstacle(request, file_parts):
         return InMemory(request, _loaded(obstacle, itertools.chain(opened, reading)))
     return Streamed(request, file_parts, request.columns)

@@ -6,10 +6,12 @@ CUDA plugin are installed, compiled for an H100. Scratch memory near the size of
 
 import importlib.util
 import os
+import re
 import shutil
 from functools import partial
 
 import jax
+import jax.export
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,7 +118,8 @@ def test_dense_programs_lower(pretend, platform, dtype):
         *shapes((64, 50, 2), (64, 50), (64, 50), dtype=dtype)
     )
     assert exported.platforms == (target,) and exported.out_avals[0].dtype == dtype
-    assert platform == "gpu" or dtype == "float64" or "xf64" not in exported.mlir_module()
+    computes_in_float64 = bool(re.search(r"stablehlo\.(multiply|divide|dot_general) .*xf64>", exported.mlir_module()))
+    assert computes_in_float64 == (platform == "gpu" or dtype == "float64")
 
 
 def test_table_programs_lower(monkeypatch, rng):

@@ -27,7 +27,10 @@ def assert_same(got, want):
             is_difference = name in ("resid", "fitted", "t_value", "r2", "adj_r2", "f_value")  # so it can be near 0
             close(got[name], want[name], 1e-10, 1e-12 * is_difference)
         else:
-            assert got[name].astype(object).fillna("null").tolist() == want[name].astype(object).fillna("null").tolist()
+            assert (
+                got[name].map(str, na_action="ignore").fillna("null").tolist()
+                == want[name].map(str, na_action="ignore").fillna("null").tolist()
+            )
 
 
 @pytest.fixture
@@ -102,6 +105,7 @@ def test_a_file_that_changes_or_is_truncated_is_named(hard_table, folder):
     [
         ({"formula": "w ~ x", "cov": jaxols.HAC(2)}, "HAC"),
         ({"formula": "w ~ I(x - x.mean())"}, r"x\.mean"),
+        ({"formula": "w ~ I(late - late.max())"}, r"late\.max"),
         ({"formula": "w ~ lag(x)"}, "lag"),
         ({"formula": "w ~ scale(I(center(x) ** 2))"}, "center"),
     ],

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+import numpy as np
+
 from jaxols.runtime.chunks import in_parallel_lazily
 from jaxols.tables.frames import Frame
 
@@ -21,7 +23,9 @@ class FileParts:
     def __init__(self, batches: Callable[[], Iterator[Any]], opened: list[Any], rest: Iterator[Any]) -> None:
         """The first reading continues from `opened` with `rest`."""
         self._batches, self._opened, self._rest = batches, opened, rest
-        self._sample = Frame(opened[0].take(list(range(min(1000, len(opened[0]))))), as_pandas=True)
+        self._sample = Frame(
+            opened[0].take(np.unique(np.linspace(0, len(opened[0]) - 1, 1000, dtype=int))), as_pandas=True
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_opened": [], "_rest": None}
@@ -37,6 +41,10 @@ class FileParts:
 
     def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
         return in_parallel_lazily(lambda batch: function(shared, Frame(batch, as_pandas=True)), self._read())
+
+
+def _spaced_rows(partition: Any) -> Any:
+    return partition.iloc[:: 1 + len(partition) // 1000]
 
 
 def _on_partition(function: Callable[[Any, Frame], Any], shared: "_Opaque", partition: Any) -> Any:
@@ -55,7 +63,7 @@ class DaskParts:
         self._partitions = frame.to_delayed()
 
     def sample(self) -> Frame:
-        return Frame(self._partitions[0].head(1000).compute())
+        return Frame(self._partitions[0].pipe(_spaced_rows).compute())
 
     def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
         import dask

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxols.messages import quoted
-from jaxols.tables import expressions
+from jaxols.tables import expressions, keys
 from jaxols.tables.expressions import LEARNING, Factor
 from jaxols.tables.frames import Frame
 from jaxols.tables.streaming.parts import Parts
@@ -19,14 +19,29 @@ def _calls(node: ast.AST) -> list[ast.Call]:
     return [n for n in ast.walk(node) if isinstance(n, ast.Call) and getattr(n.func, "id", "") in LEARNING]
 
 
-def obstacle(factors: list[Factor], sample: Frame) -> str | None:
+def _is_opaque(factor: Factor) -> bool:
+    """Whether it does anything but arithmetic, formulaic's transforms and NumPy's elementwise functions."""
+    for node in ast.walk(ast.parse(factor.code or "")):
+        name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+        is_ufunc = name.startswith("np.") and isinstance(getattr(np, name[3:], None), np.ufunc)
+        if isinstance(node, ast.Subscript) or (name and not is_ufunc and not expressions.is_transform(name)):
+            return True
+    return False
+
+
+def obstacle(factors: list[Factor], parts: Parts) -> str | None:
     """Why these factors cannot be computed a part at a time, if so."""
+    opaque = [factor for factor in factors if _is_opaque(factor)]
+    sample = parts.sample() if opaque else None
     for factor in factors:
-        if factor.code is None:
-            continue
-        nested = any(len(_calls(call)) > 1 for call in _calls(ast.parse(factor.code)))
-        if nested or "lag" in factor.calls or expressions.depends_on_other_rows(factor, sample, {}):
+        nested = any(len(_calls(call)) > 1 for call in _calls(ast.parse(factor.code or "")))
+        if nested or "lag" in factor.calls:
             return f"{quoted(factor.name)}, which depends on other rows,"
+        if sample is not None and factor in opaque:
+            # x − x.min() looks like any other expression on rows where x is constant.
+            varies = all(keys.groups_of(sample, [name]).labels.count > 1 for name in factor.columns)
+            if not varies or expressions.depends_on_other_rows(factor, sample, {}):
+                return f"{quoted(factor.name)}, which may depend on other rows,"
     return None
 
 
