@@ -57,10 +57,11 @@ def race(**contestants):
     """The best warm time of each, its first call's time and its answer. They take turns, so noise hits all alike."""
     first = {name: _seconds(function) for name, function in contestants.items()}
     warm = {name: [] for name in contestants}
-    for _ in range(25):
+    for _ in range(8):
         for name, function in contestants.items():
-            if sum(warm[name]) < _BUDGET or len(warm[name]) < 2:
-                warm[name].append(_seconds(function)[0])
+            for _ in range(4):  # several in a row, as the last contestant's threads spin for a while
+                if sum(warm[name]) < _BUDGET or len(warm[name]) < 2:
+                    warm[name].append(_seconds(function)[0])
     return {name: (min(warm[name]), *first[name]) for name in contestants}
 
 

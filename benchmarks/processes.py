@@ -50,7 +50,7 @@ def startup(rng):
     """A new process, first calls, and many small fits of different lengths."""
     script = partial(python, _STATSMODELS, GAPMINDER)
     yield compare("new process, 142 small groups", partial(python, _OURS, GAPMINDER), {"statsmodels": script})
-    for terms in (2, 5, 9, 10, 32, 100):
+    for terms in (2, 5, 8, 9, 32, 100):
         first, warm = python(_FIRST_CALL, terms)
         yield Row(f"first call, 1,000 × 400 × {terms}", warm, first, note=f"{first - warm:.1f} s compiling")
     small = [(X[0], y[0]) for X, y in (data.batch(rng, 1, rows, 3) for rows in range(30, 330))]

@@ -6,9 +6,7 @@ from pathlib import Path
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_force_host_platform_device_count=4"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "Agg")
-# Most of the suite's time goes to tracing and compiling, which these two make cheaper.
-os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
-gc.set_threshold(100_000, 50, 100)
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # lowers faster
 
 import jax
 import numpy as np
@@ -16,6 +14,7 @@ import pytest
 from helpers import REFERENCE
 from hypothesis import settings
 
+gc.set_threshold(100_000, 50, 100)  # tracing makes many short-lived objects
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -21,7 +21,7 @@ from jax.extend.core import Literal
 from jaxols.runtime.context import Array, Tree, is_partitioned
 
 FEWEST_FITS = 512  # for fewer, the longer compilation never pays; it also exceeds any small axis
-MOST_COLUMNS = 10
+MOST_COLUMNS = 9  # beyond this, XLA splits the kernel and compiles for many seconds
 _MOST_RESULTS = 40
 _tracing = threading.local()
 

@@ -21,6 +21,5 @@ def hard_table(rng):
     table.loc[table.g == "e", "y"] *= 1e200
     table.loc[table.g == "f", "g"] = None
     table.loc[2900:, "g"], table.loc[2800::3, "arm"] = "0 late", "A"
-    return table.assign(
-        ns=1_700_000_000_000_000_000 + np.arange(rows), year=np.arange(rows) % 11, late=np.arange(rows) // 2000
-    )
+    row = np.arange(rows)
+    return table.assign(ns=1_700_000_000_000_000_000 + row, year=row % 11, late=row // 2000)

@@ -2,6 +2,7 @@
 
 import os
 
+import pandas as pd
 import pytest
 from helpers import close, needs
 
@@ -27,10 +28,8 @@ def assert_same(got, want):
             is_difference = name in ("resid", "fitted", "t_value", "r2", "adj_r2", "f_value")  # so it can be near 0
             close(got[name], want[name], 1e-10, 1e-12 * is_difference)
         else:
-            assert (
-                got[name].map(str, na_action="ignore").fillna("null").tolist()
-                == want[name].map(str, na_action="ignore").fillna("null").tolist()
-            )
+            labels = [[None if pd.isna(value) else value for value in table[name]] for table in (got, want)]
+            assert labels[0] == labels[1]
 
 
 @pytest.fixture

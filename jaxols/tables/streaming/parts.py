@@ -23,9 +23,8 @@ class FileParts:
     def __init__(self, batches: Callable[[], Iterator[Any]], opened: list[Any], rest: Iterator[Any]) -> None:
         """The first reading continues from `opened` with `rest`."""
         self._batches, self._opened, self._rest = batches, opened, rest
-        self._sample = Frame(
-            opened[0].take(np.unique(np.linspace(0, len(opened[0]) - 1, 1000, dtype=int))), as_pandas=True
-        )
+        spaced = np.arange(0, len(opened[0]), 1 + len(opened[0]) // 1000)
+        self._sample = Frame(opened[0].take(spaced), as_pandas=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_opened": [], "_rest": None}
