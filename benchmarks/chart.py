@@ -25,8 +25,8 @@ def main():
     colours = ["#2a6fb0" if speed_up > 1 else "#999999" for speed_up in speed_ups]
     bars = axes.barh(list(JOBS.values()), [speed_up - 1 for speed_up in speed_ups], left=1, color=colours)
     for bar, row, speed_up in zip(bars, rows, speed_ups, strict=True):
-        axes.text(1.05 * max(speed_up, 1), bar.get_center()[1], f"{speed_up:.1f}× {row[3]}", va="center", fontsize=9)
-    axes.set(xscale="log", xlim=(0.4, 130), title="Speed-up over the fastest alternative, warm, on 2 CPU cores")
+        axes.text(1.05 * max(speed_up, 1), bar.get_center()[1], f"{speed_up:.2g}× {row[3]}", va="center", fontsize=9)
+    axes.set(xscale="log", xlim=(0.4, 130), title="Speed-up over the named alternative, warm, on 2 CPU cores")
     axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5×", "1×", "2×", "5×", "10×", "20×", "50×"])
     axes.minorticks_off()
     axes.axvline(1, color="black", linewidth=0.8)
