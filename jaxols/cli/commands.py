@@ -9,7 +9,7 @@ import jax
 import pyarrow as pa
 
 import jaxols
-from jaxols.cli import devices, jobs, models, options, scope
+from jaxols.cli import devices, jobs, models, options
 from jaxols.files import Files, writing
 from jaxols.inference.statistics import check_level
 from jaxols.messages import printable
@@ -42,7 +42,7 @@ def _check(job: options.Check) -> Outcome:
     if job.data and job.formula:
         from jaxols.tables.checking import check_table
 
-        found = scope.call_plainly(check_table, job.formula, _open(job), by=job.by or None, weights=job.weights)
+        found = check_table(job.formula, _open(job), by=job.by or None, weights=job.weights)
     elif job.data or job.formula or job.by or job.weights:
         raise ValueError('give both data and a formula, as in: jaxols check sales.csv "qty ~ price"')
     else:

@@ -22,6 +22,7 @@ _FORMULA = typer.Argument(
     "and the formula then in single quotes.",
     show_default=False,
 )
+_UNIT_HELP = "The column that names the firms, people or series that lag, lead and diff follow. Repeatable."
 
 
 @dataclass(kw_only=True)
@@ -101,7 +102,9 @@ class Fit(Plotted):
         default_factory=list
     )
     lags: Annotated[int | None, _flag(ERRORS, "N", "Newey-West errors over this many lags.")] = None
-    time: Annotated[str | None, _flag(ERRORS, "COL", "Orders the rows for --lags.")] = None
+    time: Annotated[str | None, _flag(MODEL, "COL", "Orders the rows, for lag, lead, diff and --lags.")] = None
+    unit: Annotated[list[str], _flag(MODEL, "COL", f"{_UNIT_HELP} Default: --by.")] = field(default_factory=list)
+    min_obs: Annotated[int | None, _flag(MODEL, "N", "The fewest usable rows for a fit.")] = None
     table: Annotated[
         str,
         _flag(
@@ -132,6 +135,7 @@ class Rolling(Plotted):
         str | None, _flag(WINDOW, "SIZE", "A number of rows, a duration such as 90d or 60mo, or expanding.")
     ] = None
     time: Annotated[str | None, _flag(WINDOW, "COL", "Orders the rows. Default: file order.")] = None
+    unit: Annotated[list[str], _flag(MODEL, "COL", f"{_UNIT_HELP} Default: --by.")] = field(default_factory=list)
     min_obs: Annotated[
         int | None, _flag(WINDOW, "N", "The fewest rows for a fit. Default: a full window of rows, else terms + 1.")
     ] = None
@@ -156,6 +160,8 @@ class FamaMacBeth(Written):
     """
 
     time: Annotated[str, _flag(MODEL, "COL", "The column that names the periods.")]
+    unit: Annotated[list[str], _flag(MODEL, "COL", _UNIT_HELP)] = field(default_factory=list)
+    min_obs: Annotated[int | None, _flag(MODEL, "N", "The fewest usable rows for a period to count.")] = None
     lags: Annotated[int, _flag(ERRORS, "N", "Newey-West errors over this many periods. Default: 0.")] = 0
 
 
