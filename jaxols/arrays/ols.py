@@ -58,7 +58,7 @@ def ols(
     cov = covariance.checked(cov)
     if method not in _METHODS:
         raise ValueError(f"method must be 'auto' or 'householder', not {method!r}")
-    given = inputs.jax_arrays(X, y, weights, getattr(cov, "by", None), getattr(cov, "time", None))
+    given = inputs.jax_arrays(X, y, weights, covariance.labels_of(cov))
     X, y, weights, shape = inputs.checked(X, y, weights)
     spec = inputs.spec_for(X, y, intercept, inputs.platform_of(X, y), is_traced(given))
     deliver = Delivery.for_inputs(given, spec.single)
@@ -79,7 +79,7 @@ def _fit(
     method: str,
     units: Units | None,
 ) -> Fitted:
-    labels = getattr(cov, "by", ())
+    labels = covariance.labels_of(cov)
     textbook = method == "householder"
     device = textbook or on_device((X, y, weights, labels))
     spread = sharded.spread_of(X, y, weights, len(shape)) if device else None
@@ -90,7 +90,9 @@ def _fit(
             raise ValueError(f"{what} needs a fit's rows on one device: shard the arrays over fits, not rows")
         spread = sharded.with_automatic_axes(spread)
         batch, labels = jax.tree.map(partial(sharded.placed, spread), (flat.batch, labels))
-        local = bind(_fit_share, spec, spread.rows, None if labels else getattr(cov, "lags", cov), textbook)
+        local = bind(
+            _fit_share, spec, spread.rows, None if isinstance(cov, Cluster) else getattr(cov, "lags", cov), textbook
+        )
         return compiled(bind(sharded.on_each_device, local, spread))(batch, labels, units)
     if isinstance(flat.layout, DeviceDense) and (textbook or is_traced((X, y, weights, labels))):
         return _fit_in_one_program(flat.layout, cov, textbook, units)
@@ -111,7 +113,9 @@ def _fit_share(
     labels: Tree,
     units: Units | None,
 ) -> Fitted:
-    cov = Cluster(*labels) if labels else name_or_lags if isinstance(name_or_lags, str) else HAC(name_or_lags)
+    cov: Covariance = name_or_lags
+    if not isinstance(name_or_lags, str):
+        cov = Cluster(*labels) if name_or_lags is None else HAC(name_or_lags, *labels)
     return _fit_in_one_program(DeviceDense(batch, spec, row_axes), cov, textbook, units)
 
 
@@ -161,16 +165,22 @@ def _differentiable(solver: Callable[[DeviceDense], Solution], layout: DeviceDen
     return solve(layout.batch)
 
 
+def _may_repeat(times: Array) -> bool:
+    if is_traced(times):
+        return True
+    xp: Any = jnp if on_device(times) else np
+    ordered = xp.sort(times, axis=-1)
+    return bool((ordered[..., 1:] == ordered[..., :-1]).any())
+
+
 def _with_covariance_rows(
     X: Array, y: Array, weights: Array | None, cov: Covariance, shape: tuple[int, ...]
 ) -> tuple[Array, Array, Array | None, Covariance, tuple[int, ...]]:
-    """Put the rows in the order of a HAC's time, and leave out those with no time or cluster."""
-    if isinstance(cov, Cluster):
-        name, given = "a cluster's labels", cov.by
-    elif isinstance(cov, HAC) and cov.time is not None:
-        name, given = "time", (cov.time,)
-    else:
+    """Leave out the rows with no time or cluster. If each row has a time of its own, put them in its order."""
+    given = covariance.labels_of(cov)
+    if not given:
         return X, y, weights, cov, shape
+    name = "a cluster's labels" if isinstance(cov, Cluster) else "time"
     keys = []
     for values in given:
         key, missing = inputs.as_labels(name, values)
@@ -180,8 +190,8 @@ def _with_covariance_rows(
             xp: Any = jnp if on_device((missing, weights)) else np
             weights = xp.where(missing, 0, np.float32(1) if weights is None else weights)
         keys.append(key)
-    if isinstance(cov, Cluster):
-        return X, y, weights, Cluster(*(batching.flat(key, 1, shape) for key in keys)), shape
+    if not isinstance(cov, HAC) or _may_repeat(keys[0]):
+        return X, y, weights, covariance.with_labels(cov, [batching.flat(key, 1, shape) for key in keys]), shape
 
     order = keys[0].argsort(axis=-1, stable=True)
 

@@ -109,11 +109,16 @@ class Fit(Statistics):
             return self._public(Contrast(*(a[0] for a in result)) if np.ndim(R) == 1 else result)
 
     def anova(self, smaller: "Fit") -> Test:
-        """The classical F test against a fit of some of the terms to the same rows."""
+        """The F test against a fit of some of the terms to the same rows. For a robust fit, use `test`."""
         if not isinstance(smaller, Fit) or smaller._shape != self._shape:
             raise ValueError(f"anova needs a smaller Fit of the same batch, {self._shape}, not {smaller!r}")
         if smaller._spec.terms >= self._spec.terms:
             raise ValueError("anova compares with a model of fewer terms: call it on the larger fit")
+        if self._fitted.meat is not None or smaller._fitted.meat is not None:
+            raise ValueError(
+                "under a robust covariance the comparison is a Wald test, which must know the terms that were left "
+                f"out. If they are the last ones, call fit.test(np.eye({self._spec.terms})[{smaller._spec.terms}:])"
+            )
         return self._public(each(linear.compare, self._fitted.estimates, smaller._fitted.estimates))
 
     def vif(self) -> Array:

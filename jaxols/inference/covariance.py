@@ -44,9 +44,10 @@ class Cluster:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HAC:
-    """Newey-West errors: Bartlett weights over `lags` rows, with gaps closed.
+    """Newey-West errors: Bartlett weights over `lags` of a fit's times, with gaps closed.
 
-    Rows are in the order of `time` (a column name, or for arrays values of shape (..., n)), else as given.
+    `time` is a column name, or for arrays values of shape (..., n). Without it, each row is a time, in the order given.
+    Rows that share a time, as in a pooled panel, have their scores summed first: those are Driscoll-Kraay errors.
     """
 
     lags: int
@@ -65,6 +66,20 @@ def _describe(column: Any) -> str:
 
 
 Covariance: TypeAlias = str | Cluster | HAC
+
+
+def labels_of(cov: Covariance) -> tuple[Any, ...]:
+    """What `cov` needs to know of each row: its clusters, or its time."""
+    if isinstance(cov, HAC):
+        return () if cov.time is None else (cov.time,)
+    return cov.by if isinstance(cov, Cluster) else ()
+
+
+def with_labels(cov: Covariance, labels: Sequence[Any]) -> Covariance:
+    """The same kind of covariance, with its `labels_of` in another form."""
+    if isinstance(cov, HAC):
+        return HAC(cov.lags, *labels)
+    return Cluster(*labels) if isinstance(cov, Cluster) else cov
 
 
 def checked(cov: Covariance) -> Covariance:
@@ -87,10 +102,13 @@ class RowLayout(Layout, Protocol):
         The first `reach` rows of each tile are those before it, and must not be counted again.
         """
 
-    def cluster_gram(self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Any]) -> Tree:
+    def cluster_gram(
+        self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Any], lags: int = 0
+    ) -> Tree:
         """Σ ssᵀ over the sums s of `scores` in each cluster, and the number of clusters with a valid row.
 
-        A cluster is a fit's rows that agree on all of `labels`.
+        A cluster is a fit's rows that agree on all of `labels`. With `lags`, clusters that are so near in the order
+        of their labels are correlated too, with Bartlett's weights.
         """
 
 
@@ -127,7 +145,7 @@ def _pinned_terms(rows: Rows, solution: Solution) -> Array:
     return Q.gram(weights * leverage(solution, Q, weights)[1].astype(Q.column(0).dtype))[0]
 
 
-def _newey_west_terms(lags: int, rows: Rows, solution: Solution) -> Array:
+def _bartlett_gram(lags: int, block: Block) -> Array:
     """Bartlett's weights are the overlaps of moving sums, so this is one Gram matrix for any number of lags."""
 
     def moving_sum(scores: Array) -> Array:
@@ -136,7 +154,17 @@ def _newey_west_terms(lags: int, rows: Rows, solution: Solution) -> Array:
         window = (1, lags + 1, 1)[: scores.ndim]
         return lax.reduce_window(scores, 0.0, lax.add, window, (1,) * scores.ndim, "VALID")
 
-    return _scores(rows, solution).apply(moving_sum).gram(None)[0] / (lags + 1)
+    return block.apply(moving_sum).gram(None)[0] / (lags + 1)
+
+
+def _newey_west_terms(lags: int, rows: Rows, solution: Solution) -> Array:
+    return _bartlett_gram(lags, _scores(rows, solution))
+
+
+def cluster_terms(lags: int, clusters: Rows, _: None) -> list[Array]:
+    """The terms of `RowLayout.cluster_gram`, from rows that are the clusters' sums, as `total_in_order` gives them."""
+    count = passes.row_count(clusters)[:, lags:].sum(1)
+    return [_bartlett_gram(lags, passes.masked(clusters.values, clusters.valid)), count]
 
 
 def _normalised(solution: Solution, gram: Array) -> Array:
@@ -158,8 +186,20 @@ def _cluster_meat(solution: Solution, components: list[tuple[Array, Array]]) -> 
     return Meat(_normalised(solution, gram) * ((n - 1) * safe.inverse(df, df > 0)), df=jnp.maximum(fewest - 1, 0))
 
 
+def _driscoll_kraay_meat(solution: Solution, gram: Array, times: Array) -> Meat:
+    """The variance is estimated from one sum for each time, so the times limit the degrees of freedom."""
+    df_resid = solution.design.nobs - solution.design.rank
+    return Meat(_normalised(solution, gram), df=jnp.minimum(jnp.maximum(times - 1, 0), df_resid))
+
+
 def meat_of(cov: Covariance, layout: RowLayout, solution: Solution) -> Meat | None:
-    """The robust covariance, or None for the classical one. A Cluster's labels are in the layout's own form."""
+    """The robust covariance, or None for the classical one.
+
+    Labels are in the layout's own form. A HAC has none if the layout's rows are in order, each at a time of its own.
+    """
+    if isinstance(cov, HAC) and cov.time is not None:
+        gram, times = layout.cluster_gram(_scores, solution, [cov.time], int(cov.lags))
+        return each(_driscoll_kraay_meat, solution, gram, times, columns=layout.spec.columns)
     if isinstance(cov, Cluster):
         ways = [cov.by] if len(cov.by) == 1 else [cov.by[:1], cov.by[1:], cov.by]
         components = [layout.cluster_gram(_scores, solution, way) for way in ways]

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxols.distributions import fisher, student
 from jaxols.inference import basis
@@ -17,6 +18,14 @@ from jaxols.solver.state import FirstPass, Spec
 
 ROUGH = max(Status) + 1
 """A status that no caller sees: the fit needs only a trial of its `coef`, which are in the solver's frame."""
+
+
+class Discounted(NamedTuple):
+    """The statistics that do not follow from σ and the counts, in a fit whose older rows are being forgotten."""
+
+    rss: Array
+    adj_r2: Array
+    f_value: Array
 
 
 class Estimates(NamedTuple):
@@ -33,6 +42,7 @@ class Estimates(NamedTuple):
     log_weight: OptionalArray
     df_test: OptionalArray  # None when it is the residual degrees of freedom
     p_value: OptionalArray = None  # (p, fits), if it was cheaper to compute at once
+    discounted: Discounted | None = None
 
 
 def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
@@ -119,6 +129,13 @@ def goodness(intercept: bool, sigma: Array, odds: Array, nobs: Array, rank: Arra
         aic=-2 * loglik + 2 * (rank + 1),
         bic=-2 * loglik + jnp.log(n) * (rank + 1),
     )
+
+
+def discounted_goodness(found: Estimates) -> Goodness:
+    """Weights that only forget say nothing of the rows' variances, so such a fit has no likelihood."""
+    assert found.discounted is not None
+    undefined = np.broadcast_to(np.nan, found.sigma.shape)
+    return Goodness(found.nobs - found.rank, *found.discounted, loglik=undefined, aic=undefined, bic=undefined)
 
 
 def log_p_value(coef: Array, std_error: Array, df: Array) -> Array:

@@ -106,8 +106,8 @@ def _wald(spec: Spec, model: Model, a: Array, gaps: Array, wanted: Array, estima
     has_error = (basis.standard_errors(model, a)[1] | ~wanted).all(0)
     full_rank = (growth < limits.usable) & ((variances > 0).sum(0) == count) & (count > 0)
     f = safe.or_nan(estimable & has_error & full_rank, f)
-    df_num, df_den = (jnp.broadcast_to(df, f.shape).astype(int) for df in (count, model.df_test))
-    return Test(f, df_num, df_den, estimates.f_p_value(f, df_num, df_den))
+    df_num, df_den = (jnp.broadcast_to(df, f.shape) for df in (count, model.df_test))
+    return Test(f, df_num.astype(int), df_den.astype(int), estimates.f_p_value(f, df_num, df_den))
 
 
 def test(spec: Spec, model: Model, weights: Array, targets: Array) -> Test:
@@ -119,10 +119,10 @@ def test(spec: Spec, model: Model, weights: Array, targets: Array) -> Test:
     return _wald(spec, model, a, gaps, jnp.ones(gaps.shape, bool), _estimable(model, functions).all(0))
 
 
-def test_slopes(spec: Spec, model: Model) -> Test:
-    """The Wald test that every estimated term but the intercept is 0."""
+def test_terms_from(spec: Spec, first: int, model: Model) -> Test:
+    """The Wald test that every estimated term from number `first` on is 0. An intercept must come before it."""
     design, response, _ = model.solution
-    wanted = design.kept & (jnp.arange(spec.terms) >= spec.intercept)[:, None]
+    wanted = design.kept & (jnp.arange(spec.terms) >= first)[:, None]
     a = jnp.where(wanted[:, None], basis.loadings(model, design.upper), 0)
     return _wald(spec, model, a, jnp.where(wanted, response.coef, 0), wanted, model.usable)
 

@@ -76,12 +76,12 @@ def critical_value(level: float, df: Array, dtype: np.dtype) -> Array:
         with computing((level, df)):
             return each(_quantile, jnp.asarray(level, dtype).reshape(1), df)
     whole = df.astype(np.intp)
-    if whole.max(initial=0) <= len(whole):
+    if whole.max(initial=0) <= len(whole) and (df.dtype.kind != "f" or (whole == df).all()):
         distinct = np.flatnonzero(np.bincount(whole))
         table = np.zeros(whole.max(initial=0) + 1)
         table[distinct] = each(_quantile, np.array([level]), distinct)
         return table[whole]
-    distinct, position = np.unique(whole, return_inverse=True)
+    distinct, position = np.unique(df, return_inverse=True)
     return each(_quantile, np.array([level]), distinct)[position]
 
 
@@ -176,12 +176,14 @@ class Statistics:
     @lazy
     def _goodness(self) -> estimates.Goodness:
         found, function = self._fitted.estimates, bind(estimates.goodness, self._spec.intercept)
+        if found.discounted is not None:
+            return estimates.discounted_goodness(found)
         return each(function, found.sigma, found.odds, found.nobs, found.rank, found.log_weight)
 
     @lazy
     def _overall(self) -> tuple[Array, Array]:
         if self._fitted.meat is not None:
-            test = each(bind(linear.test_slopes, self._spec), self._model)
+            test = each(bind(linear.test_terms_from, self._spec, int(self._spec.intercept)), self._model)
             return test.f_value, test.p_value
         f, slopes = self._goodness.f_value, self._fitted.estimates.rank - int(self._spec.intercept)
         return f, each(estimates.f_p_value, f, slopes, self._df_test)
@@ -250,7 +252,12 @@ class Statistics:
 
     @lazy
     def df_test(self) -> Array:
-        """The degrees of freedom of tests and intervals: `df_resid`, or the fewest clusters − 1."""
+        """The degrees of freedom of tests and intervals: `df_resid`, or the fewest clusters or times − 1.
+
+        With a `halflife` they are the effective rows − `rank`, which is seldom a whole number.
+        """
+        if self._fitted.estimates.discounted is not None:
+            return self._public(self._df_test)
         with computing(self._df_test):
             return self._public(self._df_test.astype(int))
 

@@ -28,8 +28,8 @@ class Status(IntEnum):
 
 _MEANINGS = {
     Status.OK: "nothing is wrong",
-    Status.UNDEFINED_COVARIANCE: "a robust variance is undefined: one cluster, a row of leverage 1, "
-    "or a negative two-way estimate",
+    Status.UNDEFINED_COVARIANCE: "a variance is undefined: one cluster or time, a row of leverage 1, "
+    "a negative two-way estimate, or too few recent rows for the half-life",
     Status.CONSTANT_RESPONSE: "the response does not vary, so there is nothing to test",
     Status.SATURATED: "as many rows as terms: the fit is exact, with no standard errors",
     Status.COLLINEAR: "a term adds nothing to the earlier ones and is NaN",

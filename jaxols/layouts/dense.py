@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxols.runtime.context import Array, OptionalArray, Tree, is_partitioned, is_traced, on_device
+from jaxols.inference.covariance import cluster_terms
+from jaxols.runtime.context import Array, OptionalArray, Tree, bind, is_partitioned, is_traced, on_device
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Matrix, block_of
 from jaxols.solver.driver import Terms
@@ -75,14 +76,15 @@ def in_order(terms: Terms, reach: int, rows: Rows, state: Tree) -> Tree:
     return terms(jax.tree.map(lambda a: jnp.pad(a, ((0, 0), (reach, reach), (0, 0))[: a.ndim]), rows), state)
 
 
-def by_cluster(scores: Callable[[Rows, Tree], Block], clusters: int, rows: Rows, state: Tree) -> list[Array]:
+def by_cluster(scores: Callable[[Rows, Tree], Block], clusters: int, lags: int, rows: Rows, state: Tree) -> Tree:
     """Terms for `RowLayout.cluster_gram`. The state is that of `scores`, and codes (rows, tiles)."""
     state, codes = state
     block = scores(rows, state).as_matrix().matrix
     counted = jnp.concatenate([block, rows.valid.astype(block.dtype)[..., None]], -1)
     codes = jnp.broadcast_to(codes.T, counted.shape[:2])
     sums = jax.vmap(lambda values, codes: jax.ops.segment_sum(values, codes, clusters))(counted, codes)
-    return Matrix(sums[..., :-1]).gram(None, (sums[..., -1] > 0).astype(block.dtype))
+    summed, terms = Rows(Matrix(sums[..., :-1]), None, sums[..., -1] > 0), bind(cluster_terms, lags)
+    return in_order(terms, lags, summed, None) if lags else terms(summed, None)
 
 
 def cluster_codes(labels: Sequence[Array]) -> tuple[Array, int]:

@@ -53,10 +53,12 @@ class DeviceDense:
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         return self.map(bind(dense.in_order, terms, reach), state)
 
-    def cluster_gram(self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array]) -> Tree:
+    def cluster_gram(
+        self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array], lags: int = 0
+    ) -> Tree:
         with computing(labels):
             codes, clusters = dense.cluster_codes(labels)
-        return self.map(bind(dense.by_cluster, scores, clusters), (state, codes))
+        return self.map(bind(dense.by_cluster, scores, clusters, lags), (state, codes))
 
     def revisit(self, step: Step, solution: Solution, todo: Todo, rounds: int) -> Solution:
         if not is_traced(solution) and largest(solution.todo) < todo:

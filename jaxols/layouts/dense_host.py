@@ -189,10 +189,12 @@ class HostDense(HostLayout):
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         return self._visit(bind(dense.in_order, terms, reach), state, self._whole_length)
 
-    def cluster_gram(self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array]) -> Tree:
+    def cluster_gram(
+        self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array], lags: int = 0
+    ) -> Tree:
         codes, clusters = dense.cluster_codes(labels)
         codes = np.pad(codes, ((0, self._whole_length - self.rows), (0, 0)))
-        return self._visit(bind(dense.by_cluster, scores, clusters), (state, codes), self._whole_length)
+        return self._visit(bind(dense.by_cluster, scores, clusters, lags), (state, codes), self._whole_length)
 
     def _operands(self) -> tuple[Operand, Operand, Operand | None]:
         return self.X, self.y, self.weights

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxols.inference.covariance import cluster_terms
 from jaxols.layouts.host import HostLayout
 from jaxols.layouts.runs import Runs, Tiles, Tiling, blocks_of, boundaries, index_type, is_sorted, runs_of, tile_length
 from jaxols.runtime import chunks
@@ -115,14 +116,11 @@ def _cell_kernel(spec: Spec, weighted: bool, scores: Terms, chunk: _Chunk, state
     return _add_up(block.reshape(cell.size, -1).T, cell.reshape(-1))
 
 
-def _outer_products(rows: Rows, _: None) -> list[Array]:
-    return passes.masked(rows.values, rows.valid).gram(None, passes.row_count(rows))
-
-
-def gram_of_cells(spec: Spec, fits: int, fit: np.ndarray, sums: np.ndarray) -> list[np.ndarray]:
-    """Σ ssᵀ over each fit's cells, and their number, from the cells' fits and sums (p, cells)."""
+def gram_of_cells(spec: Spec, fits: int, fit: np.ndarray, sums: np.ndarray, lags: int) -> list[np.ndarray]:
+    """`RowLayout.cluster_gram`, from the fits and sums (p, cells) of cells in the order of their labels."""
     cell_spec = spec._replace(intercept=False, rounding=(0.0,) * len(sums))
-    return Grouped.of(cell_spec, ArraySource(sums), Labels(fit, fits)).total(_outer_products, None)
+    cells, terms = (cell_spec, ArraySource(sums), Labels(fit, fits)), bind(cluster_terms, lags)
+    return Grouped.in_order(*cells).total_in_order(terms, None, lags) if lags else Grouped.of(*cells).total(terms, None)
 
 
 def _as_slice(index: np.ndarray) -> slice | np.ndarray:
@@ -251,9 +249,9 @@ class Grouped(HostLayout):
 
         return fit, first, chunks.collect(self._visit(work, [runs]), len(fit), add=True)
 
-    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[Labels]) -> Tree:
+    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[Labels], lags: int = 0) -> Tree:
         fit, _, sums = self.cluster_sums(scores, state, labels)
-        return gram_of_cells(self.spec, self.fits, fit, sums)
+        return gram_of_cells(self.spec, self.fits, fit, sums, lags)
 
     def _visit(
         self, work: Callable[[Tiles, np.ndarray, _Chunk], Any], blocks: list[Runs], reach: int | None = None

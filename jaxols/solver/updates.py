@@ -125,6 +125,11 @@ def start(spec: Spec, first: FirstPass) -> Solution:
 
 def repeat(spec: Spec, solution: Solution, gram: Array) -> Solution:
     """Fold in the factor of (ZU)ᵀW(ZU)."""
+    return _with_factor(spec, solution, gram)[0]
+
+
+def _with_factor(spec: Spec, solution: Solution, gram: Array) -> tuple[Solution, Array]:
+    """As `repeat`, and also the factor that the design's U was multiplied by."""
     design, response = solution.design, solution.response
     gram = small.unpack(gram)
     limits = Limits.of(spec, gram.dtype)
@@ -139,25 +144,27 @@ def repeat(spec: Spec, solution: Solution, gram: Array) -> Solution:
     cleared = jnp.where(kept[:, None], upper, small.identity(spec.terms, gram.dtype))
     stale = (cleared != upper).any((0, 1)) | (~kept & (coef != 0)).any(0)
     unsettled = stale | ~(found.growth <= limits.trusted)
-    return Solution(
+    better = Solution(
         design._replace(upper=cleared, norms=found.norms),
         response._replace(coef=jnp.where(kept, coef, 0), rss=rss),
         _todo((unsettled, Todo.REPEAT), (~unsettled, Todo.REFINE)),
     )
+    return better, found.upper[:-1, :-1]
 
 
-def restart(spec: Spec, first: FirstPass, todo: Array, upper: Array, gram: Array) -> Solution:
-    """The solution from a pass with a borrowed U, (k, k, fits). `todo` is the verdict on the `first` pass.
+def restart(spec: Spec, first: FirstPass, todo: Array, upper: Array, gram: Array) -> tuple[Solution, Array]:
+    """The solution from a pass with a borrowed U, (k, k, fits), and the factor that took that U to its own.
 
+    `todo` is the verdict on the `first` pass.
     A fit that this pass settles needs no refinement: it is as accurate as Householder's method.
     """
     design, response = measure(spec, first)
     borrowed = Solution(design._replace(upper=upper[:-1, :-1]), response._replace(coef=-upper[:-1, -1]), todo)
-    design, response, verdict = repeat(spec, borrowed, gram)
+    (design, response, verdict), factor = _with_factor(spec, borrowed, gram)
     response = with_coefficients(design, response, response.coef, response.rss)
     rough = _rough(Limits.of(spec, gram.dtype), design, response, small.unpack(gram)[-1, -1])
     failed = (todo == Todo.RECENTRE) | (verdict == Todo.REPEAT) | rough
-    return Solution(design, response, _todo((failed, Todo.RECENTRE)))
+    return Solution(design, response, _todo((failed, Todo.RECENTRE))), factor
 
 
 def _regress(design: Design, effects: Array, squares: Array) -> tuple[Array, Array]:

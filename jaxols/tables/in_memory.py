@@ -10,7 +10,7 @@ import numpy as np
 from jaxols.arrays.batching import flatten
 from jaxols.arrays.ols import fit_on_host
 from jaxols.inference.basis import Model
-from jaxols.inference.covariance import Cluster
+from jaxols.inference.covariance import HAC, Cluster
 from jaxols.inference.fitting import Fitted, fit_layout
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.layouts.runs import runs_of
@@ -71,6 +71,8 @@ class InMemory:
         if count > 1 and self.group_count and (self.group_count == 1 or count >= _MANY_RESPONSES):
             return self._fit_shared_designs()
         layout = self._layout() if isinstance(cov, str | Cluster) else self.ordered_layout()
+        if isinstance(cov, HAC):
+            cov = HAC(cov.lags)
         if isinstance(cov, Cluster):
             found = (self.values.labels[name] for name in cov.by)
             cov = Cluster(*(Labels(np.tile(c, count) if count > 1 else c, len(labels)) for c, labels, _ in found))
@@ -104,7 +106,9 @@ class InMemory:
             flat = flatten(spec, X.T, Y, weights if design.weighted else None, (count,), False)
             span = slice(group * count, (group + 1) * count)
             units = jax.tree.map(lambda a, span=span: a[:, span], self.units)
-            parts.append(fit_on_host(flat, Cluster(*labels) if labels else cov, units))
+            parts.append(
+                fit_on_host(flat, Cluster(*labels) if labels else HAC(cov.lags) if isinstance(cov, HAC) else cov, units)
+            )
         return parts[0] if len(parts) == 1 else _concatenate(parts, spec, count)
 
     def per_row(self, terms: Terms, model: Model) -> Iterator[tuple[Frame, Tree]]:

@@ -65,6 +65,29 @@ def test_labels_and_times_may_be_traced_and_missing(data, run, rng):
     close(errors[1][1], clustered.bse)
 
 
+def test_case_43_rows_that_share_a_time_get_driscoll_kraay_errors(data, run, rng):
+    X, y, _ = data
+    time, keep = rng.permutation(90) % 15, np.isfinite(y[1])
+
+    def errors(X, y, time):
+        fit = jaxols.ols(X, y, cov=jaxols.HAC(3, time))
+        return fit.std_error, fit.df_test
+
+    options = {"time": time[keep], "maxlags": 3, "use_correction": False}
+    std_error, df = run(errors, X, y, time)
+    close(std_error[1], statsmodels_fit(X[1], y[1], cov_type="hac-groupsum", cov_kwds=options).bse)
+    assert df.tolist() == [14] * 4
+
+
+def test_case_49_anova_of_a_robust_fit_points_to_the_wald_test(data):
+    X, y, _ = data
+    fit, terms = jaxols.ols(X, y, cov="HC1"), X.shape[-1] + 1
+    with pytest.raises(ValueError, match="Wald") as refusal:
+        fit.anova(jaxols.ols(X[..., :1], y))
+    advised = eval(str(refusal.value).split("call ")[1], {"fit": fit, "np": np})
+    close(advised.f_value[0], statsmodels_fit(X[0], y[0], cov_type="HC1").f_test(np.eye(terms)[2:]).fvalue)
+
+
 def test_too_few_clusters(data):
     X, y, _ = data
     one, two = (jaxols.ols(X, y, cov=jaxols.Cluster(np.arange(90) % count)) for count in (1, 2))

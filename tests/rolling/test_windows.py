@@ -35,12 +35,18 @@ def fresh(X, y, weights, least):
     return np.r_[coef, errors, 1 - rss / (b @ b), len(y), loglik]
 
 
-def assert_all_windows(fit, table, weights_of, least, regressors=("x",), rtol=1e-8):
-    """`weights_of(i)` weighs every row of the table for the fit of row i: 0 outside its window."""
+def assert_all_windows(fit, table, weights_of, least, regressors=("x",), rtol=1e-8, decays=False):
+    """`weights_of(i)` weighs every row of the table for the fit of row i: 0 outside its window.
+
+    If the weights include a decay, the errors are not those of a weighted fit: test_halflife.py has them.
+    """
     X, y = table[list(regressors)].to_numpy(), table.y.to_numpy()
     want = np.array([fresh(X, y, np.asarray(weights_of(i), float), least) for i in range(len(table))])
-    close(np.c_[fit.coef, fit.std_error, fit.r2, fit.nobs, fit.loglik], want, rtol, 1e-11)
     terms = len(regressors) + 1
+    if decays:
+        close(np.c_[fit.coef, fit.r2, fit.nobs], np.c_[want[:, :terms], want[:, -3:-1]], rtol, 1e-11)
+        return
+    close(np.c_[fit.coef, fit.std_error, fit.r2, fit.nobs, fit.loglik], want, rtol, 1e-11)
     close(
         fit.p_value,
         2 * stats.t.sf(np.abs(want[:, :terms] / want[:, terms : 2 * terms]), fit.df_resid[:, None]),
@@ -144,10 +150,13 @@ def test_a_shuffled_panel(panel, window, halflife, lag):
             inside &= (
                 place > end - window if isinstance(window, int) else t > (pd.Timestamp(now) - span).to_datetime64()
             )
+        if lag and isinstance(window, str):  # it counts back from the present, by one short step for each further lag
+            present = times[-1] - (lag - 1) * np.diff(times[-1 - lag :]).min()
+            inside &= t >= (pd.Timestamp(present) - span).to_datetime64()
         age = (now - t) / np.timedelta64(in_days, "D") if in_days else (end - place) / (halflife or np.inf)
         return np.where(inside, w * 0.5 ** np.where(inside, age, 0), 0)
 
-    assert_all_windows(fit, panel, weights_of, 8, ("x", "z"), 1e-7)
+    assert_all_windows(fit, panel, weights_of, 8, ("x", "z"), 1e-7, decays=halflife is not None)
 
 
 @pytest.mark.usefixtures("chunking")

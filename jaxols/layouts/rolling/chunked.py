@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxols.inference.discounting import DecaySums
 from jaxols.layouts.grouped import Grouped, Source
-from jaxols.layouts.rolling.sums import Side
+from jaxols.layouts.rolling.sums import Side, decay_powers
 from jaxols.layouts.rolling.windows import Windows
 from jaxols.layouts.runs import Runs
 from jaxols.runtime import chunks
-from jaxols.runtime.context import Array
+from jaxols.runtime.context import Array, bind
 from jaxols.solver import passes, small
-from jaxols.solver.state import Frame, Rows, Spec
+from jaxols.solver.state import Frame, Rows, Solution, Spec
 
 
 class Blocks(NamedTuple):
@@ -28,22 +29,47 @@ class _Decayed(NamedTuple):
     source: Source
     age_of_row: np.ndarray
     age_of_fit: np.ndarray
+    shows_decay: bool  # as one more column, after the response
     weighted: bool = True
 
     def fill(self, rows: Any, fits: np.ndarray, out: np.ndarray) -> None:
-        self.source.fill(rows, fits, out if self.source.weighted else out[:-1])
+        columns = len(out) - 1 - self.shows_decay
+        self.source.fill(rows, fits, out[: columns + self.source.weighted])
         decay = np.exp2(np.clip(self.age_of_row.take(rows, mode="clip") - self.age_of_fit[fits][:, None], -1000, 0))
-        out[-1] = decay * out[-1] if self.source.weighted else decay
+        out[-1] = decay * out[columns] if self.source.weighted else decay
+        if self.shows_decay:
+            out[-2] = decay
 
 
-def _carried_terms(rows: Rows, blocks: Blocks) -> Array:
+def _without_decay(rows: Rows) -> tuple[Rows, Array]:
+    """Takes the last column, the decay, off the rows."""
+    return rows._replace(values=rows.values.without_last()), jnp.where(rows.valid, rows.values.column(-1), 0)
+
+
+def _packed(gram: Array) -> Array:
+    return gram if gram.ndim == 2 else gram[np.triu_indices(len(gram))]
+
+
+def _carried_terms(decays: bool, rows: Rows, blocks: Blocks) -> list[Array]:
+    """The sums that `decay_powers` lists."""
+    rows, decay = _without_decay(rows) if decays else (rows, None)
     z, weights = passes.values_in(Frame(blocks.shift), rows), passes.weights_in(Frame(), rows)
-    grams = []
-    for block in [z] if blocks.upper is None else [z, z.times(blocks.upper)]:
+    attempts, sums = [z] if blocks.upper is None else [z, z.times(blocks.upper)], []
+    for block in attempts:
         gram, magnitude = block.gram(weights, block.apply(jnp.abs))
         least = jnp.where(magnitude > 0, jnp.finfo(gram.dtype).tiny ** 0.5, 0)
-        grams.append(small.unpack(gram) + small.identity(z.width, gram.dtype) * least)
-    return jnp.stack(grams)
+        sums.append(_packed(small.unpack(gram) + small.identity(z.width, gram.dtype) * least))
+    if decay is not None:
+        gram, total, squared = attempts[-1].without_last().gram(weights * decay, decay, decay**2)
+        sums += [total[None], squared[None], _packed(gram)]
+    return sums
+
+
+def _decay_terms(rows: Rows, solution: Solution) -> DecaySums:
+    rows, decay = _without_decay(rows)
+    design = passes.values_in(solution.frame, rows).without_last().times(solution.design.upper)
+    gram, total, squared = design.gram(passes.weights_in(solution.frame, rows) * decay, decay, decay**2)
+    return DecaySums(small.unpack(gram), total, squared)
 
 
 def sums_before(values: np.ndarray) -> np.ndarray:
@@ -94,14 +120,21 @@ class Chunked:
     def block_of(self, positions: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.windows.edges, positions, "right") - 1
 
-    def layout(self, start: np.ndarray, stop: np.ndarray, aged_at: np.ndarray) -> Grouped:
+    def layout(self, start: np.ndarray, stop: np.ndarray, aged_at: np.ndarray, shows_decay: bool = False) -> Grouped:
         """A fit for each range of positions, with weights as of the position `aged_at`."""
         size, source = self.usable(start, stop), self.source
+        spec = self.spec._replace(rounding=(*self.spec.rounding, 0.0)) if shows_decay else self.spec
         fit = np.flatnonzero(size > 0)
         start = start if self._usable_before is None else self._usable_before[start]
         if self.windows.age is not None and self._age_of_row is not None:
-            source = _Decayed(source, self._age_of_row, self.windows.age.take(aged_at, mode="clip"))
-        return Grouped(self.spec, source, len(size), [Runs(self._usable_order, fit, start[fit], size[fit])])
+            source = _Decayed(source, self._age_of_row, self.windows.age.take(aged_at, mode="clip"), shows_decay)
+        return Grouped(spec, source, len(size), [Runs(self._usable_order, fit, start[fit], size[fit])])
+
+    def decay_sums(self, at: np.ndarray, solution: Solution) -> DecaySums | None:
+        """From their rows, for the windows that end `at` these positions. None without a half-life."""
+        if self.windows.age is None:
+            return None
+        return self.layout(self.windows.start[at], at + 1, at, shows_decay=True).total(_decay_terms, solution)
 
     def anchors(self) -> np.ndarray:
         """Each block's first usable row, which is in all of its windows that reach that far. Else the last before."""
@@ -109,13 +142,15 @@ class Chunked:
         start = np.where(self.usable(edges[:-1], edges[1:]) > 0, edges[:-1], self.windows.start[edges[:-1]])
         return self.layout(start, edges[1:], start).anchor()
 
-    def carried(self, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+    def carried(self, blocks: Blocks) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """For each chunk, the sums of its first block's earlier rows, and of its last suffix's later ones."""
         edges, age, begin = self.windows.edges, self.windows.age, self.cuts[:-1]
+        decays = age is not None
 
-        def pieces(start: np.ndarray, stop: np.ndarray, aged_at: np.ndarray, block: np.ndarray) -> np.ndarray:
+        def pieces(start: np.ndarray, stop: np.ndarray, aged_at: np.ndarray, block: np.ndarray) -> list[np.ndarray]:
             frames = chunks.cut(blocks, np.minimum(block, len(edges) - 2), len(block))
-            return np.moveaxis(self.layout(start, stop, aged_at).total(_carried_terms, frames), -1, 0)
+            totals = self.layout(start, stop, aged_at, decays).total(bind(_carried_terms, decays), frames)
+            return [total.T for total in totals]
 
         # Each piece reaches only to the neighbouring chunk, whose own sum supplies the rest.
         block = self.block_of(begin)
@@ -123,9 +158,9 @@ class Chunked:
         with np.errstate(all="ignore"):
             for j in np.flatnonzero(block[1:] == block[:-1]) + 1:
                 if begin[j - 1] > edges[block[j]]:
-                    heads[j] += heads[j - 1] * (
-                        1 if age is None else np.exp2(age[begin[j - 1] - 1] - age[begin[j] - 1])
-                    )
+                    decay = 1 if age is None else np.exp2(age[begin[j - 1] - 1] - age[begin[j] - 1])
+                    for sums, power in zip(heads, decay_powers(1 if blocks.upper is None else 2, decays), strict=True):
+                        sums[j] += sums[j - 1] * decay**power
             if not self.has_tails:
                 return heads, heads
             last = self.windows.start[self.cuts[1:] - 1]
@@ -133,10 +168,13 @@ class Chunked:
             end = edges[block + 1]
             tails = pieces(last + 1, np.minimum(end, np.r_[last[1:] + 1, self.count]), end, block + 1)
             for j in np.flatnonzero(block[1:] == block[:-1])[::-1]:
-                tails[j] += tails[j + 1]
+                for sums in tails:
+                    sums[j] += sums[j + 1]
         return heads, tails
 
-    def _side(self, name: str, low: int, high: int, blocks: Blocks, carried: np.ndarray) -> tuple[Side, np.ndarray]:
+    def _side(
+        self, name: str, low: int, high: int, blocks: Blocks, carried: list[np.ndarray]
+    ) -> tuple[Side, np.ndarray]:
         """The rows at these positions, and where each one's block starts. A "tail" is reversed."""
         is_tail, windows, size = name == "tail", self.windows, high - low
         first, last = self.block_of(np.array([low, high - 1]))
@@ -165,28 +203,31 @@ class Chunked:
         if self.complete is not None:
             weights[~self.complete[low:high][::step]] = 0
         keep[:] = 1
-        if windows.age is not None and is_tail:
+        decay = None if windows.age is None else staged("decay", ())
+        if decay is not None:
+            decay[:size] = weights > 0
+        if windows.age is not None and decay is not None and is_tail:
             boundary = np.repeat(windows.age.take(windows.edges[block + 1], mode="clip"), sizes)
-            weights *= np.exp2(np.clip(windows.age[positions] - boundary, -1000, 0))
+            decay[:size] *= np.exp2(np.clip(windows.age[positions] - boundary, -1000, 0))
+            weights *= decay[:size]
         elif windows.age is not None:
             keep[:size] = np.exp2(np.minimum(windows.age.take(positions - 1) - windows.age[low:high], 0))
         resets = high - edges[1:] if is_tail else edges[:-1] - low
         keep[resets[resets >= 0]] = 0
-        side = Side(
-            values[:-1], values[-1], keep, per_row("shift", blocks.shift), per_row("upper", blocks.upper), carried
-        )
+        shift, upper = per_row("shift", blocks.shift), per_row("upper", blocks.upper)
+        side = Side(values[:-1], values[-1], keep, shift, upper, decay, carried)
         return side, np.repeat(windows.edges[block], sizes)
 
     def inputs(
-        self, j: int, blocks: Blocks, carried: tuple[np.ndarray, np.ndarray]
+        self, j: int, blocks: Blocks, carried: tuple[list[np.ndarray], list[np.ndarray]]
     ) -> tuple[Side, Side | None, Array, Array]:
-        """The arguments of `window_grams` for chunk `j`."""
+        """The arguments of `window_sums` for chunk `j`."""
         low, high = self.cuts[j : j + 2]
-        head, block_start = self._side("head", low, high, blocks, carried[0][j])
+        head, block_start = self._side("head", low, high, blocks, [sums[j] for sums in carried[0]])
         if not self.has_tails:
             return head, None, None, None
         start, age = self.windows.start[low:high], self.windows.age
-        tail, _ = self._side("tail", start[0], start[-1] + 1, blocks, carried[1][j])
+        tail, _ = self._side("tail", start[0], start[-1] + 1, blocks, [sums[j] for sums in carried[1]])
         gain = (start < block_start) * (1.0 if age is None else np.exp2(age[block_start] - age[low:high]))
         return (
             head,

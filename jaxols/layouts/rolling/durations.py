@@ -11,7 +11,9 @@ _DAY = 86400 * _SECOND
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": _SECOND, "min": 60 * _SECOND, "h": 3600 * _SECOND}
 _NANOSECONDS |= {"d": _DAY, "w": 7 * _DAY}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
+_NUMPY_UNITS = {"Y": "y", "M": "mo", "W": "w", "D": "d", "m": "min"} | {u: u for u in ("h", "s", "ms", "us", "ns")}
 _DAYS_IN_MONTH = 30.436875
+_MOST_MONTHS = 10**9  # reaches before any date, and cannot overflow
 
 
 class Duration(NamedTuple):
@@ -34,9 +36,10 @@ class Duration(NamedTuple):
 
 def as_duration(name: str, value: Any) -> Duration:
     if isinstance(value, datetime.timedelta | np.timedelta64):
-        nanoseconds = getattr(value, "value", None) or np.timedelta64(value, "ns").astype(np.int64)  # type: ignore[arg-type]
-        if nanoseconds > 0:
-            return Duration(nanoseconds=int(nanoseconds))
+        span = np.timedelta64(getattr(value, "asm8", value))  # type: ignore[arg-type]  # pandas' own keeps nanoseconds
+        unit, multiple = np.datetime_data(span.dtype)
+        if unit in _NUMPY_UNITS and span.astype(np.int64) > 0:
+            value = f"{int(span.astype(np.int64)) * multiple}{_NUMPY_UNITS[unit]}"
     match = re.fullmatch(r"\s*0*([1-9]\d*)\s*([a-z]+)\s*", value.lower()) if isinstance(value, str) else None
     if match and match[2] in _MONTHS:
         return Duration(months=int(match[1]) * _MONTHS[match[2]])
@@ -46,18 +49,21 @@ def as_duration(name: str, value: Any) -> Duration:
     raise ValueError(f"{name} must be a positive number of rows, or a duration such as '90d' in {units}, not {value!r}")
 
 
-def months_back(times: np.ndarray, per_day: int, months: int) -> tuple[np.ndarray, ...]:
-    """For times in ticks since 1970: the same day `months` earlier, that month's last day, and the month.
+def calendar_dates(times: np.ndarray, per_day: int) -> tuple[np.ndarray, np.ndarray]:
+    """For times in ticks since 1970: the month, counted from 1970, and the day of it, from 0."""
+    day = (times // per_day).astype("M8[D]")
+    month = day.astype("M8[M]")
+    return month.astype(np.int64), (day - month).astype(np.int64)
 
-    Also whether each time is on the last day of its own month.
-    """
-    day, within = np.divmod(times, per_day)
-    month = day.astype("M8[D]").astype("M8[M]")
 
-    def first_day(offset: int) -> np.ndarray:
-        return (month + np.timedelta64(offset, "M")).astype("M8[D]").astype(np.int64)
-
-    last, earliest = first_day(1 - months) - 1, np.iinfo(np.int64).min // per_day + 2
-    same = np.minimum(first_day(-months) + (day - first_day(0)), last)
-    same, last = (np.maximum(days, earliest) * per_day + within for days in (same, last))
-    return same, last, month.astype(np.int64), day == first_day(1) - 1
+def earlier_by(duration: Duration, times: np.ndarray, per_day: int) -> np.ndarray:
+    """The first tick of (t − duration, t] for each t. Months step to the same day, or a shorter month's last."""
+    earliest = np.iinfo(np.int64).min
+    if not duration.months:
+        ticks = min(duration.ticks(per_day) - 1, -earliest - 1)
+        return np.maximum(times, earliest + ticks) - ticks
+    month, day = calendar_dates(times, per_day)
+    month -= min(duration.months, _MOST_MONTHS)
+    first, following = ((month + later).astype("M8[M]").astype("M8[D]").astype(np.int64) for later in (0, 1))
+    same_day = np.maximum(np.minimum(first + day, following - 1), earliest // per_day + 2)
+    return same_day * per_day + times % per_day + 1

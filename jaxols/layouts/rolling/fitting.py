@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxols.inference.baselines import hide_shifted_terms
 from jaxols.inference.basis import Model, Units
+from jaxols.inference.discounting import DecaySums, estimate_discounted
 from jaxols.inference.estimates import Estimates, estimate
 from jaxols.inference.status import Status
 from jaxols.layouts.grouped import Source
@@ -36,31 +37,41 @@ class _Extras(NamedTuple):
     margins: Array | None
 
 
-def _estimates(spec: Spec, solution: Solution, extras: _Extras) -> Estimates:
+def _estimates(spec: Spec, solution: Solution, decayed: DecaySums | None, extras: _Extras) -> Estimates:
     design = solution.design._replace(nobs=extras.nobs)
     if extras.log_weight is not None:
         design = design._replace(log_weight=extras.log_weight)
     enough = extras.nobs >= extras.least
     model = Model(Solution(design, solution.response, jnp.where(enough, solution.todo, 1)), None, extras.units)
-    found = estimate(spec, extras.log_weight is not None, model)
+    if decayed is None:
+        found = estimate(spec, extras.log_weight is not None, model)
+    else:
+        found = estimate_discounted(spec, model, decayed)
     found = found if extras.margins is None else hide_shifted_terms(spec, model, found, extras.margins)
     return found._replace(status=jnp.where(enough, found.status, jnp.int8(Status.TOO_FEW_ROWS)))
 
 
-def _from_grams(spec: Spec, grams: list[Array], blocks: Blocks, extras: _Extras) -> Estimates:
-    norms = small.diagonal(small.unpack(grams[0]))
-    first = FirstPass(Frame(blocks.shift), Sums(grams[0], extras.nobs, None, norms, None))
+def _from_totals(spec: Spec, totals: list[Array], blocks: Blocks, extras: _Extras) -> Estimates:
+    """`totals` are the windows' sums, as `sums.decay_powers` lists them."""
+    gram, *rest = totals
+    first = FirstPass(Frame(blocks.shift), Sums(gram, extras.nobs, None, small.diagonal(small.unpack(gram)), None))
     solution = updates.judge(spec, first)
+    factor = solution.design.upper  # from the columns that were summed to orthogonal ones
     if blocks.upper is not None:
-        solution = updates.restart(spec, first, solution.todo, blocks.upper, grams[1])
-    return _estimates(spec, solution, extras)
+        solution, factor = updates.restart(spec, first, solution.todo, blocks.upper, rest.pop(0))
+    decayed = None
+    if rest:
+        decay, squared_decay, gram = rest
+        gram = small.matmul(small.transpose(factor), small.matmul(small.unpack(gram), factor))
+        decayed = DecaySums(gram, decay[0], squared_decay[0])
+    return _estimates(spec, solution, decayed, extras)
 
 
 def _from_sums(
     spec: Spec, head: sums.Side, tail: sums.Side | None, at: Array, gain: Array, extras: _Extras
 ) -> Estimates:
-    grams = stored(sums.window_grams(spec, head, tail, at, gain))
-    return unrolled(bind(_from_grams, spec), spec.columns)(grams, Blocks(head.shift, head.upper), extras)
+    totals = stored(sums.window_sums(spec, head, tail, at, gain))
+    return unrolled(bind(_from_totals, spec), spec.columns)(totals, Blocks(head.shift, head.upper), extras)
 
 
 def _upper_from(spec: Spec, solution: Solution, anchor: Array) -> Array:
@@ -77,22 +88,15 @@ class _Roller:
         self.rows, self.windows, self.spec = rows, rows.windows, rows.spec
         self.constants = _Extras(None, None, units, np.array([float(least)]), margins)
         self.log_weights: Array = None
-        self.ages: Array = None
-        complete = True if rows.complete is None else rows.complete
-        if rows.source.weighted:
-            weights = np.where(complete, rows.weights(), 1)
+        if rows.source.weighted and self.windows.age is None:  # with a half-life there is no likelihood
+            weights = rows.weights() if rows.complete is None else np.where(rows.complete, rows.weights(), 1)
             self.log_weights = sums_before(np.log(weights))
-        if self.windows.age is not None:
-            self.ages = sums_before(self.windows.age * complete)
 
     def extras(self, at: np.ndarray, length: int) -> _Extras:
         start, stop = self.windows.counted_from[at], at + 1
         nobs, log_weight = self.rows.usable(start, stop).astype(float), None
         if self.log_weights is not None:
             log_weight = self.log_weights[stop] - self.log_weights[start]
-        if self.ages is not None and self.windows.age is not None:
-            decay = np.log(2) * (self.ages[stop] - self.ages[start] - nobs * self.windows.age[at])
-            log_weight = decay if log_weight is None else log_weight + decay
         units = self.constants.units and chunks.cut(self.constants.units, self.windows.rows(at), length)
         counts = chunks.cut((nobs, log_weight), slice(None), length)
         return self.constants._replace(nobs=counts[0], log_weight=counts[1], units=units)
@@ -163,8 +167,9 @@ class _Roller:
             failed = self.failing(found)
         for span in chunks.spans(len(failed), _REFITS_AT_ONCE) if len(failed) else ():
             at = failed[span]
-            solved, extras = self.solved(at), self.extras(at, len(at))
-            _put(found, at, chunks.each(bind(_estimates, self.spec), solved, extras, columns=self.spec.columns))
+            solved = self.solved(at)
+            inputs = solved, self.rows.decay_sums(at, solved), self.extras(at, len(at))
+            _put(found, at, chunks.each(bind(_estimates, self.spec), *inputs, columns=self.spec.columns))
         return found
 
 

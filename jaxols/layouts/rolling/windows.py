@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxols.layouts.grouped import Labels
-from jaxols.layouts.rolling.durations import Duration, as_duration, months_back
+from jaxols.layouts.rolling.calendar import Moments, earliest_ranks
+from jaxols.layouts.rolling.durations import Duration, as_duration
 from jaxols.layouts.runs import boundaries, index_type, ranks, runs_of
 
-_REMEMBERED = 400
-"""Half-lives. Older rows weigh under 1e-120, so they count in `nobs` but not in the sums."""
+_REMEMBERED = 300
+"""Half-lives. Older rows count in `nobs` but not in the sums, where their weights, under 1e-90, would underflow."""
+
+_LEAST_HALFLIFE, _MOST_HALFLIFE = 1e-3, 1e15
 
 
 class Times(NamedTuple):
@@ -19,6 +22,15 @@ class Times(NamedTuple):
     missing: np.ndarray | None = None
     per_day: float | None = None  # ticks, if these are dates
     wall_clock: np.ndarray | None = None  # if there is a time zone
+
+
+def is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64) and int(value) >= least
+
+
+def check_min_obs(min_obs: Any) -> None:
+    if min_obs is not None and not is_whole(min_obs, 1):
+        raise ValueError(f"min_obs must be a whole number, 1 or more, not {min_obs!r}")
 
 
 class Rule(NamedTuple):
@@ -31,17 +43,10 @@ class Rule(NamedTuple):
 
     @classmethod
     def of(cls, window: Any, min_obs: Any, halflife: Any, lag: Any, cov: Any) -> "Rule":
-        def whole(value: Any, least: int) -> bool:
-            return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
         if not (isinstance(cov, str) and cov.lower() == "classical"):
             raise ValueError(f"rolling windows support only the classical covariance, not {cov!r}")
         if window is not None:
-            window = (
-                int(window)
-                if whole(window, 1) and not isinstance(window, np.timedelta64)
-                else as_duration("window", window)
-            )
+            window = int(window) if is_whole(window, 1) else as_duration("window", window)
         if halflife is not None:
             in_rows = (
                 isinstance(halflife, Real)
@@ -49,11 +54,15 @@ class Rule(NamedTuple):
                 and 0 < float(halflife) < math.inf
             )
             halflife = float(halflife) if in_rows else as_duration("halflife", halflife)
-        if min_obs is not None and not whole(min_obs, 1):
-            raise ValueError(f"min_obs must be a whole number, 1 or more, not {min_obs!r}")
+            if isinstance(halflife, float) and not _LEAST_HALFLIFE <= halflife <= _MOST_HALFLIFE:
+                raise ValueError(
+                    f"halflife must be from {_LEAST_HALFLIFE:g} to {_MOST_HALFLIFE:g} rows, not {halflife:g}; "
+                    "for equal weights leave it out"
+                )
+        check_min_obs(min_obs)
         if isinstance(window, int) and min_obs is not None and min_obs > window:
             raise ValueError(f"min_obs is {min_obs}, but a window holds only {window} rows")
-        if not whole(lag, 0):
+        if not is_whole(lag, 0):
             raise ValueError(f"lag must be a whole number, 0 or more, not {lag!r}")
         return cls(window, min_obs, halflife, int(lag))
 
@@ -106,30 +115,34 @@ class _Timeline:
         offset[self.rank] = times.wall_clock if self.order is None else times.wall_clock[self.order]
         return np.maximum.accumulate(offset), times.per_day
 
-    def by_rows(self, window: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first position of each window, and the first position of each block."""
+    def by_rows(self, window: int) -> np.ndarray:
+        """The first position of each window."""
         window = min(window, max(self.count, 1))
-        start = np.maximum(np.arange(1 - window, self.count + 1 - window, dtype=self.first.dtype), self.first)
+        return np.maximum(np.arange(1 - window, self.count + 1 - window, dtype=self.first.dtype), self.first)
+
+    def edges_by_rows(self, window: int) -> np.ndarray:
+        """As `_edges_of` the windows `by_rows`, which need no search."""
+        window = min(window, max(self.count, 1))
         blocks = -(-self.sizes // window)
         before = np.repeat(self.group_starts - (np.cumsum(blocks) - blocks) * window, blocks)
-        return start, before + np.arange(len(before)) * window
+        return np.append(before + np.arange(len(before)) * window, self.count)
 
-    def by_time(self, window: Duration) -> tuple[np.ndarray, np.ndarray]:
-        dates, per_day = self.dates("window", window)
+    def by_time(self, name: str, window: Duration, lag: int) -> np.ndarray:
+        """The first position of each window. With a lag, a window may be empty, and start after its end."""
+        dates, per_day = self.dates(name, window)
         if not self.count:
-            return self.first, self.group_starts
-        if window.months:
-            same_day, month_end, month, at_end = months_back(dates, round(per_day), window.months)
-            monthly = np.repeat(np.logical_and.reduceat(at_end[self.rank], self.group_starts), self.sizes)
-            back = [np.maximum.accumulate(np.searchsorted(dates, t, "right")) for t in (month_end, same_day)]
-            earliest, bucket = (np.where(monthly, back[0][self.rank], back[1][self.rank]), month // window.months)
-        else:
-            elapsed = (dates - dates[0]).astype(np.uint64)
-            ticks = min(window.ticks(per_day), int(elapsed[-1]) + 1)
-            earliest = np.searchsorted(elapsed, np.maximum(elapsed, ticks - 1) - (ticks - 1))[self.rank]
-            bucket = (elapsed // ticks).astype(np.int64)
-        start = np.searchsorted(self.keys, self.keys - self.rank + earliest)
-        return start, np.union1d(boundaries(bucket[self.rank])[0], self.group_starts)
+            return self.first
+        start, size = boundaries(self.keys)
+        at = slice(None) if len(start) == self.count else start
+        first = self.first if len(start) == self.count else np.searchsorted(start, self.first[start])
+        earliest = earliest_ranks(Moments(self.rank[at], first, dates, round(per_day)), window, lag)
+        found = np.maximum.accumulate(np.searchsorted(self.keys, self.keys[at] - self.rank[at] + earliest))
+        return found if len(start) == self.count else np.repeat(found, size)
+
+    def starts(self, name: str, reach: int | Duration | None, lag: int = 0) -> np.ndarray:
+        if reach is None:
+            return self.first
+        return self.by_time(name, reach, lag) if isinstance(reach, Duration) else self.by_rows(reach)
 
     def ages(self, halflife: float | Duration) -> np.ndarray:
         if not isinstance(halflife, Duration):
@@ -149,21 +162,39 @@ class _Timeline:
         return source if source is None else np.where(source >= self.first, source, -1)
 
 
-def windows_of(rule: Rule, groups: Labels, times: Times | None) -> Windows:
-    line, reach = _Timeline(groups, times), rule.window
-    age = None if rule.halflife is None else line.ages(rule.halflife)
-    if reach is None and isinstance(rule.halflife, Duration):
-        reach = Duration(rule.halflife.months * _REMEMBERED, rule.halflife.nanoseconds * _REMEMBERED)
-    elif reach is None and isinstance(rule.halflife, float):
-        reach = math.ceil(rule.halflife * _REMEMBERED)
-    if reach is None:
-        start, blocks = line.first, line.group_starts
-    else:
-        start, blocks = line.by_time(reach) if isinstance(reach, Duration) else line.by_rows(reach)
+def _edges_of(start: np.ndarray) -> np.ndarray:
+    """The edges of blocks. A new one begins with the first window that does not hold all of the present block."""
+    following = np.cumsum(np.bincount(start, minlength=len(start))).data
+    edges, edge = [0], 0
+    while edge < len(start):
+        edge = following[edge]
+        edges.append(edge)
+    return np.array(edges)
 
-    shown = line.reported(isinstance(reach, Duration), rule.lag)
+
+def _remembered(halflife: float | Duration) -> int | Duration:
+    if isinstance(halflife, Duration):
+        return Duration(halflife.months * _REMEMBERED, halflife.nanoseconds * _REMEMBERED)
+    return math.ceil(halflife * _REMEMBERED)
+
+
+def windows_of(rule: Rule, groups: Labels, times: Times | None) -> Windows:
+    line = _Timeline(groups, times)
+    age = None if rule.halflife is None else line.ages(rule.halflife)
+    counted_from = line.starts("window", rule.window, rule.lag)
+    shown = line.reported(isinstance(rule.window or rule.halflife, Duration), rule.lag)
+    if shown is not None and isinstance(rule.window, Duration):
+        shown = np.where(counted_from[shown] > shown, -1, shown)
+        counted_from = np.minimum(counted_from, np.arange(line.count))
+
+    start = counted_from
+    if rule.halflife is not None:
+        start = np.maximum(start, line.starts("halflife", _remembered(rule.halflife)))
+    if rule.halflife is not None or isinstance(rule.window, Duration):
+        edges = _edges_of(start)
+    else:
+        edges = line.edges_by_rows(line.count + 1 if rule.window is None else rule.window)
     if line.order is not None:
         by_position, shown = np.arange(line.count) if shown is None else shown, np.full(len(groups.codes), -1)
         shown[line.order] = by_position
-    counted_from = line.first if rule.window is None else start
-    return Windows(line.order, start, counted_from, np.append(blocks, line.count), age, shown)
+    return Windows(line.order, start, counted_from, edges, age, shown)

@@ -63,14 +63,14 @@ class _Layout(HostLayout):
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         refuse("the order of rows")
 
-    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[str]) -> Tree:
+    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[str], lags: int = 0) -> Tree:
         held: list[tuple[pa.Table, np.ndarray]] = []
         for part in self.parts.map(workers.cluster_sums, (self.plan, scores, state, tuple(labels))):
             held += [part] if len(part[0]) or not held else []
             if sum(len(cells) for cells, _ in held[1:]) > len(held[0][0]):
                 held = [_same_cells_added(held)]
         cells, sums = _same_cells_added(held)
-        return gram_of_cells(self.spec, self.fits, cells[0].to_numpy(), sums)
+        return gram_of_cells(self.spec, self.fits, cells[0].to_numpy(), sums, lags)
 
 
 def _same_cells_added(parts: list[tuple[pa.Table, np.ndarray]]) -> tuple[pa.Table, np.ndarray]:
