@@ -67,3 +67,11 @@ def as_kind(kind, frame):
 
 
 KINDS = ("pandas", "polars", "pyarrow")
+
+
+def values_of(expression, data, **options):
+    """What an expression gives for each row, with NaN where the row is left out."""
+    import jaxols
+
+    rows = jaxols.fit(f"I({expression}) ~ 1", data, **{"context": {}, **options}).augment()
+    return np.asarray(rows["fitted"]) + np.asarray(rows["resid"])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import jaxols
-from jaxols.cli import options, scope
+from jaxols.cli import options
 from jaxols.files import Files
 from jaxols.inference import covariance
 from jaxols.inference.multiple import adjust_p
@@ -61,8 +61,6 @@ class _Fit(Model):
     def _covariance(self) -> covariance.Covariance:
         job = self.job
         named = (job.cov or "").lower()
-        if job.time is not None and job.lags is None:
-            raise ValueError("--time orders the rows for --lags; add --lags N, or for windows use jaxols rolling")
         if job.cluster and job.lags is None and named in ("", "cluster"):
             return jaxols.Cluster(*job.cluster)
         if job.lags is not None and not job.cluster and named in ("", "hac"):
@@ -80,14 +78,31 @@ class _Fit(Model):
     def fit(self, files: Files) -> Any:
         job = self.job
         responses = job.responses[0] if len(job.responses) == 1 else job.responses or None
-        return scope.call_plainly(
-            jaxols.fit, job.formula, files, job.by or None, job.weights, self._cov, responses=responses
+        result = jaxols.fit(
+            job.formula,
+            files,
+            job.by or None,
+            job.weights,
+            self._cov,
+            responses=responses,
+            unit=job.unit or None,
+            time=job.time,
+            min_obs=job.min_obs,
+            context={},
         )
+        if job.time is not None and job.lags is None and job.table != "diagnostics" and not result._follows_time:
+            raise ValueError(
+                "--time orders the rows for --lags, and for lag, lead and diff in the formula; "
+                "add one of those, or for windows use jaxols rolling"
+            )
+        return result
 
     def table(self, result: Any, option: str) -> Any:
         job = self.job
         if option != "output":
             return getattr(result, option)()
+        if job.table == "anova":
+            return result.anova(*job.hypothesis, context={})
         inference = {"level": job.level, "adjust": job.adjust} if job.table in ("tidy", "contrast") else {}
         return getattr(result, job.table)(*job.hypothesis, **inference)
 
@@ -117,8 +132,7 @@ class _Rolling(Model):
     def fit(self, files: Files) -> Any:
         job = self.job
         window = None if job.window == "expanding" else _rows_or_duration(job.window)
-        return scope.call_plainly(
-            jaxols.rolling,
+        return jaxols.rolling(
             job.formula,
             files,
             by=job.by or None,
@@ -129,6 +143,8 @@ class _Rolling(Model):
             cov=job.cov,
             halflife=_rows_or_duration(job.halflife),
             lag=job.lag,
+            unit=job.unit or None,
+            context={},
         )
 
     def table(self, result: Any, option: str) -> Any:
@@ -142,8 +158,9 @@ class _FamaMacBeth(Model):
     job: options.FamaMacBeth
 
     def fit(self, files: Files) -> Any:
-        return scope.call_plainly(
-            jaxols.fama_macbeth, self.job.formula, files, self.job.time, self.job.lags, self.job.weights
+        job = self.job
+        return jaxols.fama_macbeth(
+            job.formula, files, job.time, job.lags, job.weights, unit=job.unit or None, min_obs=job.min_obs, context={}
         )
 
     def table(self, result: Any, option: str) -> Any:

@@ -1,29 +1,48 @@
 """Fama-MacBeth: a cross-section for each period, and the mean of each coefficient over the periods."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxols.arrays.ols import ols
+from jaxols.formulas.parsing import Context
 from jaxols.inference.covariance import HAC
+from jaxols.layouts.rolling.windows import check_min_obs
 from jaxols.tables import sources, times
 from jaxols.tables.fitting import fit_table
 from jaxols.tables.frames import Picked
-from jaxols.tables.request import callers_names, check_column
+from jaxols.tables.request import Call, context_or_callers
 from jaxols.tables.result import Summarised, TableFit
 
 
+def _determined(periods: TableFit) -> np.ndarray:
+    """The coefficients that each period's rows determine, and NaN for the others.
+
+    Where z is 10 throughout a period, its fit drops z and adds 10 times z's effect to the intercept. So neither counts.
+    """
+    count, found = len(periods.terms), periods.coef
+    if ((periods.rank < count) & (periods.rank > 0)).any():
+        found = periods._contrast(np.eye(count)[..., None], np.zeros((count, 1)), 0.95).coef.T
+    return np.where(np.isnan(periods.coef), np.nan, found)
+
+
 class FamaMacBeth(Summarised):
-    """The premia. Arrays have a value for each term; `periods` is the fit of every period."""
+    """The premia. Arrays have a value for each term; `periods` is the fit of every period.
+
+    `n_left_out` counts the periods that had too few rows to be averaged.
+    """
 
     def __init__(self, periods: TableFit, lags: int) -> None:
         self.periods, self.lags, self.terms = periods, lags, periods.terms
         if len(periods.responses) > 1:
             raise ValueError("fama_macbeth takes one response at a time")
-        (time,) = periods.by
-        column = periods._key_frame.column(time)
-        order = times.order_of(times.as_times(time, column) if lags else times.as_ranks(time, column))
-        series = periods.coef[order].T
+        (time,), keys = periods.by, periods._key_frame
+        order = times.order_of(times.as_times(time, keys) if lags else times.as_ranks(time, keys))
+        # A line through as many points as it has terms can have any slope, and would swamp the mean.
+        counts = (periods.df_resid > 0) & (periods.rank > 0)
+        self.n_left_out = int(np.count_nonzero(~counts[order]))
+        series = np.where(counts[:, None], _determined(periods), np.nan)[order].T
         self._means = ols(np.zeros((*series.shape, 0)), series, cov=HAC(lags) if lags else "classical")
         self.n_periods = np.asarray(self._means.nobs)
         self.coef, self.std_error, self.t_value, self.p_value = (
@@ -45,12 +64,24 @@ class FamaMacBeth(Summarised):
         return display.premia_summary(self)
 
 
-def fama_macbeth(formula: str, data: Any, time: str, lags: int = 0, weights: str | None = None) -> FamaMacBeth:
-    """Fit `formula` in each period of `time`, and average each coefficient over the periods that estimate it.
+def fama_macbeth(
+    formula: str,
+    data: Any,
+    time: str,
+    lags: int = 0,
+    weights: str | None = None,
+    *,
+    unit: str | Sequence[str] | None = None,
+    min_obs: int | None = None,
+    context: Context | None = None,
+) -> FamaMacBeth:
+    """Fit `formula` in each period of `time`, and average each coefficient over the periods that determine it.
 
-    With `lags` 0, a standard error is the coefficient's standard deviation over √periods.
-    With more, it is Newey-West's. Rows without a time are left out.
+    With `lags` 0, a standard error is the coefficient's standard deviation over √periods. With more, it is
+    Newey-West's. `lag` in the formula follows each `unit` over the periods. A period is left out if it has no more
+    rows than it estimates terms, or fewer than `min_obs`. So are rows without a time.
     """
     HAC(lags)  # checks it
-    check_column("time", time, [time])
-    return FamaMacBeth(fit_table(sources.open_table(data, formula, callers_names(), by=time, weights=weights)), lags)
+    check_min_obs(min_obs)
+    call = Call(formula, context_or_callers(context), [time], weights, time=time, unit=unit)
+    return FamaMacBeth(fit_table(sources.open_table(data, call), min_obs), lags)

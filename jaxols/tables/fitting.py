@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxols.formulas.parsing import Context
 from jaxols.inference.baselines import hide_shifted_terms
 from jaxols.inference.covariance import Covariance
+from jaxols.inference.withholding import withhold_small_fits
+from jaxols.layouts.rolling.windows import check_min_obs
 from jaxols.runtime.chunks import cut, each, replace_fits
 from jaxols.runtime.context import bind
 from jaxols.tables import sources
-from jaxols.tables.request import callers_names
+from jaxols.tables.request import Call, context_or_callers
 from jaxols.tables.result import TableFit
 
 
@@ -22,6 +25,10 @@ def fit(
     cov: Covariance = "classical",
     *,
     responses: str | Sequence[str] | None = None,
+    unit: str | Sequence[str] | None = None,
+    time: str | None = None,
+    min_obs: int | None = None,
+    context: Context | None = None,
 ) -> TableFit:
     """Fit `formula` to each group of `data`.
 
@@ -32,16 +39,21 @@ def fit(
         weights: a column, proportional to the inverse variances. A row of weight 0 is left out.
         cov: "classical", "HC0" to "HC3", `Cluster("firm")`, `Cluster("firm", "year")` or `HAC(lags, time)`.
         responses: many response columns, as a list or a pattern such as "gene_*". The formula is then "~ x".
+        unit: the column or columns that name the firm, person or series which `lag` follows. The default is `by`.
+        time: the column that orders the rows, for `lag`, `lead`, `diff`, `HAC` and the Durbin-Watson statistic.
+        min_obs: the fewest usable rows for a fit. With fewer, its results are NaN.
+        context: the variables and functions that the formula may use, in place of the caller's.
 
     >>> data = {"shop": ["a"] * 3 + ["b"] * 3, "x": [1, 2, 3] * 2, "y": [1, 2, 4, 3, 1, 0]}
     >>> fit("y ~ x", data, by="shop").coef.round(2).tolist()
     [[-0.67, 1.5], [4.33, -1.5]]
     """
-    options = {"by": by, "weights": weights, "cov": cov, "responses": responses}
-    return fit_table(sources.open_table(data, formula, callers_names(), **options))
+    check_min_obs(min_obs)
+    call = Call(formula, context_or_callers(context), by, weights, cov, time, unit, responses)
+    return fit_table(sources.open_table(data, call), min_obs)
 
 
-def fit_table(table: sources.Table) -> TableFit:
+def fit_table(table: sources.Table, min_obs: int | None) -> TableFit:
     fitted, spec, margins = table.fit(), table.spec, table.coding.margins()
     index = np.flatnonzero((fitted.estimates.rank < spec.terms) & (fitted.estimates.rank > 0))
     if margins is not None and len(index):
@@ -49,4 +61,4 @@ def fit_table(table: sources.Table) -> TableFit:
         hidden = each(bind(hide_shifted_terms, spec), cut(fitted.model(spec), index, len(index)), part, margins)
         whole = replace_fits(fitted.estimates, index, part, hidden, len(fitted.estimates.rank))
         fitted = fitted._replace(estimates=whole)
-    return TableFit(table, fitted)
+    return TableFit(table, fitted if min_obs is None else withhold_small_fits(spec, fitted, min_obs))

@@ -1,15 +1,15 @@
 """pandas, polars and pyarrow tables, read and written alike."""
 
-import difflib
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
-from jaxols.messages import quoted, some
+from jaxols.formulas import columns
+from jaxols.messages import quoted
 
 
 class Picked(NamedTuple):
@@ -17,14 +17,6 @@ class Picked(NamedTuple):
 
     choices: Sequence[str]
     codes: np.ndarray
-
-
-def missing_column(name: Any, role: str, names: Iterable[Any]) -> ValueError:
-    names = [str(other) for other in names]
-    folded = {other.strip().casefold(): other for other in names}
-    close = difflib.get_close_matches(str(name).strip().casefold(), list(folded), 1)
-    hint = f"Did you mean {quoted(folded[close[0]])}?" if close else f"The columns are {some(names, 12)}."
-    return ValueError(f"{role} names {quoted(name)}, which is not a column of the data. {hint}")
 
 
 def is_pandas(data: Any) -> bool:
@@ -58,6 +50,8 @@ class Frame:
         if is_pandas(data):
             # Under copy-on-write, this also keeps later edits of the caller's table out of the fit.
             data = data.copy(deep=False)
+            if data.columns.inferred_type not in ("string", "empty"):
+                data.columns = list(map(str, data.columns))
             if not data.columns.is_unique:
                 self._repeated = set(data.columns[data.columns.duplicated()])
                 data = data.loc[:, ~data.columns.duplicated()]
@@ -79,25 +73,40 @@ class Frame:
         if self._frame.implementation.is_polars() and series.dtype == nw.Enum:  # older exports lose its order
             codes, labels = series.to_native().to_physical().to_arrow(), pa.array(series.dtype.categories, pa.string())
             return pa.chunked_array([pa.DictionaryArray.from_arrays(codes.cast(pa.int32()), labels, ordered=True)])
-        if not is_pandas(self.native):
-            values = self.native[name] if isinstance(self.native, pa.Table) else series.to_arrow()
-            return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
-        native = series.to_native()
-        if hasattr(native, "sparse"):
-            native = native.sparse.to_dense()
-        if hasattr(native.dtype, "freq"):  # periods stand for their first moment
-            native = native.dt.to_timestamp()
-        if hasattr(getattr(native.dtype, "categories", None), "closed"):  # the intervals that pd.cut makes
-            native = native.cat.rename_categories(str)
-        if isinstance(native.dtype, np.dtype) and native.dtype.kind in "fiubc":
-            return native.to_numpy()
-        try:
-            values = pa.array(native, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # objects of several types
-            values = pa.array(native.map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
-        if pa.types.is_dictionary(values.type):  # pandas keeps the order of its categories
-            values = pa.DictionaryArray.from_arrays(values.indices, values.dictionary, ordered=True)
+        if is_pandas(self.native):
+            return columns.from_pandas(series.to_native())
+        if isinstance(self.native, pa.Table):
+            is_listed = (self.native.field(name).metadata or {}).get(b"jaxols.order") == b"listed"
+            return columns.as_listed(self.native[name]) if is_listed else self.native[name]
+        values = series.to_arrow()
         return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+    def is_ordered(self, name: str) -> bool:
+        """Whether a column is a categorical that is declared to be ordered, and does not just list its levels."""
+        if isinstance(self.native, pa.Table):
+            return getattr(self.native[name].type, "ordered", False)
+        if is_pandas(self.native):
+            return bool(getattr(self.native[name].dtype, "ordered", False))
+        return self._frame.get_column(name).dtype == nw.Enum
+
+    @property
+    def index(self) -> Any:
+        return self.native.index if is_pandas(self.native) else None
+
+    @property
+    def index_names(self) -> list[str]:
+        """The named levels of a pandas index, which can be used like columns."""
+        names = [] if self.index is None else self.index.names
+        return [name for name in names if isinstance(name, str) and name not in self.names]
+
+    def including(self, names: Sequence[str]) -> "Frame":
+        """With those of the `names` that are levels of the index as columns."""
+        levels = {name: self.index.get_level_values(name) for name in self.index_names if name in names}
+        if not levels:
+            return self
+        frame = Frame(self.native.assign(**levels))
+        frame._repeated = self._repeated
+        return frame
 
     def floats(self, names: Sequence[str]) -> np.ndarray | None:
         """Many float columns at once, (columns, rows), or None if any is of another type."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxols.formulas import columns
 from jaxols.layouts.grouped import Labels
 from jaxols.runtime import chunks
-from jaxols.tables import columns
 from jaxols.tables.frames import Frame
 
 
@@ -19,7 +19,7 @@ class Groups(NamedTuple):
     examples: np.ndarray  # a row of each
 
 
-def _nulls_last(codes: np.ndarray, count: int) -> Labels:
+def nulls_last(codes: np.ndarray, count: int) -> Labels:
     if len(codes) and codes.min() < 0:
         return Labels(np.where(codes < 0, count, codes), count + 1)
     return Labels(codes, count)
@@ -28,7 +28,16 @@ def _nulls_last(codes: np.ndarray, count: int) -> Labels:
 def labels_of(name: str, column: columns.Raw) -> Labels:
     """Codes in the order of the values. Not every code need occur."""
     levels = columns.as_levels(name, column)
-    return _nulls_last(levels.codes, len(levels.labels))
+    return nulls_last(levels.codes, len(levels.labels))
+
+
+def varies(name: str, column: columns.Raw) -> bool:
+    """Whether it has two values that are not missing. Most columns show that in their first rows."""
+    for rows in (column[:64], column):
+        codes = columns.as_levels(name, rows).codes
+        if (codes[codes >= 0] != codes.max(initial=-1)).any():
+            return True
+    return False
 
 
 def combined(parts: Sequence[Labels]) -> Labels:
@@ -70,7 +79,7 @@ def find_groups(keys: Frame, frame: Frame) -> np.ndarray:
         known = columns.as_levels(name, keys.column(name))
         count = len(known.labels)
         new = columns.recoded(name, columns.as_levels(name, frame.column(name)), known.labels, count)
-        parts.append(_nulls_last(np.concatenate([known.codes, new]), count + 1))
+        parts.append(nulls_last(np.concatenate([known.codes, new]), count + 1))
     codes, count = combined(parts)
     group = np.full(count, -1, np.int32)
     group[codes[: len(keys)]] = np.arange(len(keys))

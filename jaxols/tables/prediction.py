@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxols.formulas.design import Design
+from jaxols.formulas.reach import Use
+from jaxols.formulas.rows import Rows
+from jaxols.formulas.values import of_terms
 from jaxols.inference import linear
 from jaxols.inference.basis import Model
 from jaxols.inference.statistics import prediction
 from jaxols.layouts.grouped import Grouped, Labels
-from jaxols.messages import quoted
-from jaxols.tables import expressions, frames, keys, reading
-from jaxols.tables.design import Design
+from jaxols.tables import frames, keys, panels, reading
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import check_column
 
@@ -21,21 +23,14 @@ def predict(
 ) -> tuple[Frame, dict[str, np.ndarray]]:
     """The keys of the new rows, and their results as (responses, rows)."""
     request, formula = table.request, table.request.formula
-    frame = Frame(frames.as_table(new))
+    frame = Frame(frames.as_table(new)).including(request.columns)
     for name in (*request.by, *(name for factor in formula.factors for name in factor.columns)):
         check_column("the fit", name, frame.names)
-    for factor in formula.factors:
-        if (
-            factor.code
-            and "lag" not in factor.calls
-            and expressions.depends_on_other_rows(factor, table.sample, table.state)
-        ):
-            raise ValueError(
-                f"{quoted(factor.name)} depends on the other rows of the table, so it would mean something else "
-                "for new ones. Use center(...) or scale(...), or compute it as a column."
-            )
     groups = keys.find_groups(table.keys, frame)
-    values = reading.read_factors(formula, frame, table.state, groups)
+    labels = Labels(groups, table.group_count)
+    timeline = panels.Continuation(request, frame, labels, getattr(table, "frame", None))
+    use = Use.PREDICTION_WITHOUT_TIME if request.time is None else Use.PREDICTION
+    values = of_terms(formula, Rows(frame, labels, timeline, use, dict(table.learnt)), table.coding.levels)
     count = len(formula.responses)
     origins = {f: o._replace(values=np.r_[o.values, 0]) for f, o in table.origins.items()}  # 0 for an unknown group
     design = Design(table.coding, values, origins, groups)

@@ -1,14 +1,16 @@
 """What a call asks for, checked against the table's columns before any work."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
+from jaxols.formulas import parsing
+from jaxols.formulas.hints import MissingColumn
+from jaxols.formulas.parsing import Context, Formula
 from jaxols.inference import covariance
 from jaxols.inference.covariance import HAC, Cluster, Covariance
-from jaxols.tables import formula as formulas
-from jaxols.tables.formula import Formula
-from jaxols.tables.frames import missing_column
+from jaxols.messages import quoted
 
 
 class Request(NamedTuple):
@@ -16,52 +18,84 @@ class Request(NamedTuple):
     by: tuple[str, ...]
     weights: str | None
     cov: Covariance
-    time: str | None  # orders the rows of a fit
+    time: str | None  # orders the rows
+    unit: tuple[str, ...]  # whom lag and its kin follow
 
     @property
     def clusters(self) -> tuple[str, ...]:
         return self.cov.by if isinstance(self.cov, Cluster) else ()
 
     @property
-    def labelling(self) -> list[str]:
-        """The columns that label or order rows, and are not keys of fits."""
-        return [*self.clusters, *filter(None, [self.time])]
-
-    @property
     def columns(self) -> list[str]:
-        names = [*self.by, *self.formula.columns, *filter(None, [self.weights]), *self.labelling]
-        return list(dict.fromkeys(names))
+        single = filter(None, [self.weights, self.time])
+        return list(dict.fromkeys([*self.by, *self.formula.columns, *single, *self.clusters, *self.unit]))
 
 
-def callers_names() -> dict[str, Any]:
-    """The variables of whoever called the public function that calls this. A formula can use them."""
-    frame = sys._getframe(2)
-    return {**frame.f_globals, **frame.f_locals}
+class Call(NamedTuple):
+    """The arguments as the caller gave them."""
+
+    formula: str
+    context: Context
+    by: Any = None
+    weights: Any = None
+    cov: Covariance = "classical"
+    time: Any = None
+    unit: Any = None
+    responses: Any = None
+
+    def named_columns(self) -> list[tuple[str, Any]]:
+        """The role and name of each column that is named outside the formula."""
+        roles = [("by", key) for key in _several(self.by)] + [("unit", key) for key in _several(self.unit)]
+        roles += [(type(self.cov).__name__, name) for name in covariance.labels_of(self.cov)]
+        roles += [(role, name) for role, name in (("weights", self.weights), ("time", self.time)) if name is not None]
+        return [(role, _label(name)) for role, name in roles]
 
 
-def check_column(role: str, name: Any, names: Sequence[Any]) -> None:
+def context_or_callers(context: Context | None) -> Context:
+    """By default, a formula can use the variables of whoever called the public function that calls this."""
+    if context is None:
+        frame = sys._getframe(2)
+        return {**frame.f_globals, **frame.f_locals}
+    if not isinstance(context, Mapping):
+        raise TypeError(f"context must be a dict of the formula's variables, not {type(context).__name__}")
+    return context
+
+
+def _label(name: Any) -> Any:
+    """pandas may label columns with integers, which count as their text."""
+    return str(name) if isinstance(name, Integral) and not isinstance(name, bool) else name
+
+
+def _several(names: Any) -> list[Any]:
+    return [] if names is None else list(map(_label, names if isinstance(names, list | tuple) else [names]))
+
+
+def check_column(role: str, name: Any, names: Sequence[str]) -> None:
     if not isinstance(name, str):
         raise TypeError(f"{role} must be the name of a column, not {type(name).__name__}; add it to the table first")
     if name not in names:
-        raise missing_column(name, role, names)
+        raise MissingColumn(name, role, names)
 
 
-def request_for(
-    names: Sequence[Any],
-    formula: str,
-    scope: dict[str, Any],
-    by: Any = None,
-    weights: Any = None,
-    cov: Covariance = "classical",
-    time: Any = None,
-    responses: Any = None,
-) -> Request:
-    cov = covariance.checked(cov)
-    keys = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
-    time = cov.time if isinstance(cov, HAC) else time
-    roles = [("by", key) for key in keys] + [("Cluster", name) for name in getattr(cov, "by", ())]
-    roles += [(role, name) for role, name in (("weights", weights), ("time", time)) if name is not None]
-    for role, name in roles:
+def _time_of(time: str | None, cov: Covariance, has_own_units: bool) -> str | None:
+    """A fit and its HAC share one time, which either can name."""
+    if not isinstance(cov, HAC):
+        return time
+    if None not in (time, cov.time) and time != cov.time:
+        raise ValueError(f"time is {quoted(time)}, but HAC's is {quoted(cov.time)}; a fit has one time")
+    if time is None and cov.time is None and has_own_units:
+        raise ValueError("HAC needs a time to line up the rows of several units")
+    return cov.time if time is None else time
+
+
+def request_for(call: Call, names: Sequence[str], not_in_dot: Sequence[str] = ()) -> Request:
+    cov, named = covariance.checked(call.cov), call.named_columns()
+    for role, name in named:
         check_column(role, name, names)
-    parsed = formulas.parse(formula, names, [name for _, name in roles], scope, responses)
-    return Request(parsed, tuple(dict.fromkeys(keys)), weights, cov, time)
+    cov = covariance.with_labels(cov, list(map(_label, covariance.labels_of(cov))))
+    by = tuple(dict.fromkeys(_several(call.by)))
+    unit = tuple(dict.fromkeys(_several(call.unit))) or by
+    time = _time_of(_label(call.time), cov, set(unit) != set(by))
+    reserved = [*(name for _, name in named), *not_in_dot]
+    formula = parsing.parse(call.formula, names, reserved, call.context, call.responses)
+    return Request(formula, by, _label(call.weights), cov, time, unit)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxols.inference import diagnostics, linear
+from jaxols.formulas import hypotheses, parsing
+from jaxols.formulas.reach import Reach
+from jaxols.inference import diagnostics
 from jaxols.inference.fitting import Fitted
 from jaxols.inference.multiple import adjust_p
 from jaxols.inference.statistics import PER_FIT, Statistics, check_restrictions, lazy
@@ -14,10 +16,9 @@ from jaxols.messages import quoted
 from jaxols.runtime.chunks import each, transposed
 from jaxols.runtime.context import bind
 from jaxols.runtime.outputs import Delivery
-from jaxols.tables import formula as formulas
-from jaxols.tables import frames, hypotheses, prediction
+from jaxols.tables import frames, nesting, prediction
 from jaxols.tables.frames import Frame, Picked
-from jaxols.tables.request import callers_names
+from jaxols.tables.request import context_or_callers
 
 
 class Summarised:
@@ -118,6 +119,13 @@ class TableFit(Labelled):
     def _key_frame(self) -> Frame:
         return self._table.keys
 
+    @property
+    def _follows_time(self) -> bool:
+        """Whether the formula may depend on the order of the rows."""
+        formula = self._table.request.formula
+        nodes = [node for f in (*formula.responses, *formula.factors) if f.node for node in f.node.walk()]
+        return any(node.is_opaque or node.reach & (Reach.EARLIER | Reach.LATER) for node in nodes)
+
     @lazy
     def n_dropped(self) -> np.ndarray:
         """The rows of each fit that were left out: incomplete, or of weight 0."""
@@ -159,21 +167,14 @@ class TableFit(Labelled):
         names, weights, offsets = self._restrictions(contrasts)
         return self._estimates_table(names, self._contrast(weights, offsets, level)._asdict(), adjust)
 
-    def anova(self, smaller_formula: str) -> Any:
-        """The classical F test against a model nested in this one, fitted to the same rows."""
-        table, formula = self._table, self._table.request.formula
+    def anova(self, smaller_formula: str, *, context: parsing.Context | None = None) -> Any:
+        """The F test against a model nested in this one, on the same rows and under this fit's covariance."""
+        table, request = self._table, self._table.request
         responses = self.responses if str(smaller_formula).lstrip().startswith("~") else None
-        smaller = formulas.parse(smaller_formula, table.names, self.by, callers_names(), responses)
-        if smaller.responses != formula.responses:
-            raise ValueError(f"{quoted(smaller_formula)} must have the response of {quoted(formula.text)}")
-        found = self._fitted.estimates
-        extra = tuple(term for term in smaller.terms if not any(set(term) == set(t) for t in formula.terms))
-        if extra or smaller.intercept > formula.intercept:
-            both = formula._replace(intercept=formula.intercept or smaller.intercept, terms=formula.terms + extra)
-            joint = table.on_same_rows(both).fit().estimates
-            if (joint.rank > found.rank).any() or (joint.nobs < found.nobs).any():
-                raise ValueError(f"{quoted(smaller_formula)} is not nested in {quoted(formula.text)}")
-        return self._tabulate(each(linear.compare, found, table.on_same_rows(smaller).fit().estimates)._asdict())
+        known = [*request.formula.responses, *request.formula.factors]
+        reserved = [name for name in request.columns if name not in request.formula.columns]
+        smaller = parsing.parse(smaller_formula, table.names, reserved, context_or_callers(context), responses, known)
+        return self._tabulate(nesting.compare(table, self._fitted.estimates, smaller)._asdict())
 
     def _per_row(self, keys: Frame, results: Mapping[str, np.ndarray]) -> Any:
         return self._tabulate({name: values.T.reshape(-1) for name, values in results.items()}, keys=keys)
@@ -193,7 +194,10 @@ class TableFit(Labelled):
 
     def diagnostics(self) -> Any:
         """Tests of each fit's residuals, and its condition number."""
-        return self._tabulate(diagnostics.diagnose(self._table.ordered_layout(), self._model)._asdict())
+        layout, has_ties = self._table.in_sequence()
+        found = diagnostics.diagnose(layout, self._model)
+        serial = np.where(np.repeat(has_ties, len(self.responses)), np.nan, found.durbin_watson)
+        return self._tabulate(found._replace(durbin_watson=serial)._asdict())
 
     def vif(self) -> Any:
         """The variance inflation factor of each term. NaN for the intercept."""

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxols.formulas.parsing import Context
+from jaxols.formulas.reach import Use
 from jaxols.inference.fitting import Fitted
 from jaxols.inference.statistics import PER_FIT, PER_TERM, lazy
 from jaxols.layouts.grouped import Labels
@@ -15,8 +17,10 @@ from jaxols.messages import some
 from jaxols.tables import sources
 from jaxols.tables.frames import Frame
 from jaxols.tables.in_memory import InMemory
-from jaxols.tables.request import callers_names
+from jaxols.tables.request import Call, context_or_callers
 from jaxols.tables.result import Labelled
+
+_STATISTICS = (*PER_TERM, *PER_FIT, "df_test")
 
 
 class RollingFit(Labelled):
@@ -43,9 +47,9 @@ class RollingFit(Labelled):
         """
         columns = dict(zip(self.terms, self.coef.T, strict=True))
         for name in dict.fromkeys(statistics):
-            if name not in (*PER_TERM, *PER_FIT):
-                raise ValueError(f"{name!r} is not a statistic; choose from {some([*PER_TERM, *PER_FIT], 20)}")
-            if name in PER_FIT:
+            if name not in _STATISTICS:
+                raise ValueError(f"{name!r} is not a statistic; choose from {some(_STATISTICS, 20)}")
+            if name not in PER_TERM:
                 added = {name: self._per_fit_column(name)}
             else:
                 added = {f"{term}_{name}": v for term, v in zip(self.terms, getattr(self, name).T, strict=True)}
@@ -77,6 +81,8 @@ def rolling(
     *,
     halflife: Any = None,
     lag: int = 0,
+    unit: str | Sequence[str] | None = None,
+    context: Context | None = None,
 ) -> RollingFit:
     """Fit `formula` to the window that ends at each row, within the row's group.
 
@@ -93,10 +99,11 @@ def rolling(
     The other arguments are those of `fit`. Every window equals a fresh fit of its own rows.
     """
     rule = Rule.of(window, min_obs, halflife, lag, cov)
-    request, frame = sources.load("rolling", data, formula, callers_names(), by=by, weights=weights, time=time)
-    table = InMemory(request, frame, all_at_once=False)
+    call = Call(formula, context_or_callers(context), by, weights, time=time, unit=unit)
+    request, frame = sources.load("rolling", data, call)
+    table = InMemory(request, frame, Use.WINDOWS)
     design, (codes, groups), count = table.design, table.groups.labels, len(request.formula.responses)
-    times, complete = table.values.times, None if design.absent is None else ~design.absent
+    times, complete = table.timeline.times, None if design.absent is None else ~design.absent
     if count > 1:
         complete = design.fits(table.groups.labels).codes >= 0
         codes = (codes.astype(np.int64) * count + np.arange(count)[:, None]).reshape(-1)

@@ -7,7 +7,7 @@ import pytest
 from helpers import KINDS, as_kind, close, statsmodels_fit
 
 import jaxols
-from jaxols.tables import hypotheses
+from jaxols.formulas import hypotheses
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_each_response_is_fitted_on_its_own_rows(table, by, cov):
     assert fit.n_dropped.reshape(-1, 2).sum(0).tolist() == [1, 11]
     close(fit.augment().resid.to_numpy().reshape(-1, 2)[rows.index, 1], want.resid)
     close(fit.predict(rows).fitted[1::2], want.fittedvalues)
-    close(fit.anova("y + log(z) ~ 1").p_value[1], statsmodels_fit(rows.x, np.log(rows.z), rows.w).f_pvalue)
+    close(fit.anova("y + log(z) ~ 1").p_value[1], np.asarray(want.pvalues)[1])
 
 
 @pytest.mark.parametrize("kind", KINDS)

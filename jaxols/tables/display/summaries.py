@@ -69,20 +69,25 @@ def premia_summary(result: Any) -> Summary:
         *_more_terms(result.terms),
         _LEGEND,
     ]
-    return Summary([title, body, [_rows_used(periods), *_statuses(periods)]], len(result.terms) > _MOST_TERMS)
+    left_out = [f"Left out for too few rows: {counted(result.n_left_out, 'period')}"] * bool(result.n_left_out)
+    return Summary(
+        [title, body, [_rows_used(periods), *left_out, *_statuses(periods)]], len(result.terms) > _MOST_TERMS
+    )
 
 
-def _errors(cov: Any) -> str:
+def _errors(cov: Any, sums_by_time: bool = False) -> str:
     if isinstance(cov, Cluster):
         return f"clustered by {' and '.join(cov.by)}"
-    return f"Newey-West, {counted(cov.lags, 'lag')}" if isinstance(cov, HAC) else cov
+    name = "Driscoll-Kraay" if sums_by_time else "Newey-West"
+    return f"{name}, {counted(cov.lags, 'lag')}" if isinstance(cov, HAC) else cov
 
 
 def _title(fit: Labelled, extent: str) -> list[str]:
     weights, responses = fit._table.request.weights, len(fit.responses)
     extent += f" by {', '.join(fit.by)}" * bool(fit.by) + f", {responses:,} responses" * (responses > 1)
     weighted = f"; weights: {weights}" * bool(weights)
-    return [f"Least squares: {fit.formula}", f"{extent}{weighted}; standard errors: {_errors(fit.cov)}"]
+    errors = _errors(fit.cov, sums_by_time=fit._fitted.estimates.df_test is not None)
+    return [f"Least squares: {fit.formula}", f"{extent}{weighted}; standard errors: {errors}"]
 
 
 def _more_terms(terms: list[str]) -> list[str]:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-import numpy as np
-
 from jaxols.runtime.chunks import in_parallel_lazily
 from jaxols.tables.frames import Frame
 
@@ -15,35 +13,23 @@ class Parts(Protocol):
     def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
         """`function(shared, part)` for each part, in order."""
 
-    def sample(self) -> Frame:
-        """Some rows."""
-
 
 class FileParts:
     def __init__(self, batches: Callable[[], Iterator[Any]], opened: list[Any], rest: Iterator[Any]) -> None:
         """The first reading continues from `opened` with `rest`."""
         self._batches, self._opened, self._rest = batches, opened, rest
-        spaced = np.arange(0, len(opened[0]), 1 + len(opened[0]) // 1000)
-        self._sample = Frame(opened[0].take(spaced), as_pandas=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_opened": [], "_rest": None}
 
-    def sample(self) -> Frame:
-        return self._sample
-
-    def _read(self) -> Iterator[Any]:
+    def batches(self) -> Iterator[Any]:
         rest = self._rest if self._opened else self._batches()
         while self._opened:
             yield self._opened.pop(0)
         yield from rest
 
     def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
-        return in_parallel_lazily(lambda batch: function(shared, Frame(batch, as_pandas=True)), self._read())
-
-
-def _spaced_rows(partition: Any) -> Any:
-    return partition.iloc[:: 1 + len(partition) // 1000]
+        return in_parallel_lazily(lambda batch: function(shared, Frame(batch, as_pandas=True)), self.batches())
 
 
 def _on_partition(function: Callable[[Any, Frame], Any], shared: "_Opaque", partition: Any) -> Any:
@@ -60,9 +46,6 @@ class _Opaque:
 class DaskParts:
     def __init__(self, frame: Any) -> None:
         self._partitions = frame.to_delayed()
-
-    def sample(self) -> Frame:
-        return Frame(self._partitions[0].pipe(_spaced_rows).compute())
 
     def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
         import dask

@@ -6,19 +6,24 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
+from jaxols.formulas import coding as codings
+from jaxols.formulas import columns
+from jaxols.formulas import design as designs
+from jaxols.formulas.design import Origin
+from jaxols.formulas.factors import Categorical, Factor
+from jaxols.formulas.parsing import Formula
+from jaxols.formulas.reach import NeedsWholeTable
+from jaxols.formulas.terms import MAX_TERMS
 from jaxols.inference.basis import Model
+from jaxols.inference.covariance import Covariance
 from jaxols.inference.fitting import Fitted, fit_layout
 from jaxols.layouts.grouped import gram_of_cells
 from jaxols.layouts.host import HostLayout
+from jaxols.messages import quoted
 from jaxols.runtime.chunks import collect
 from jaxols.runtime.context import Tree
 from jaxols.solver.driver import Terms
-from jaxols.tables import coding as codings
-from jaxols.tables import columns, keys
-from jaxols.tables import design as designs
-from jaxols.tables.design import Origin
-from jaxols.tables.expressions import Categorical, Factor
-from jaxols.tables.formula import Formula
+from jaxols.tables import keys
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import Request
 from jaxols.tables.streaming import transforms, workers
@@ -31,7 +36,7 @@ def refuse(what: str) -> NoReturn:
     raise ValueError(
         f"{what} needs all of a group's rows together, but this table is read a part at a time. "
         "Load it into memory first."
-    )
+    ) from None
 
 
 class _Layout(HostLayout):
@@ -85,25 +90,29 @@ class Streamed:
 
     def __init__(self, request: Request, parts: Parts, names: list[str], rows_of: Reader | None = None) -> None:
         self.request, self.parts, self.names, formula = request, parts, names, request.formula
-        self.state = transforms.learn([*formula.responses, *formula.factors], parts)
-        self._reader, self._responses = Reader(request, self.state, rows_of), len(formula.responses)
+        self.learnt = transforms.learn(request, parts)
+        self._reader, self._responses = Reader(request, self.learnt, rows_of), len(formula.responses)
         self._levels: dict[Factor, pa.Array] = {}
         self._first: FirstPasses | None = None
         self.origins: designs.Origins = {}
         self._kinds: Any = None
         self._has_rows = False  # an empty part may not know the types of its columns
         registry, sizes, complete = Registry(), np.zeros(1, np.intp), True
+        untested = []
 
         for found in parts.map(workers.survey, self._reader):
             groups = registry.number(found.keys, len(found.sizes))
             sizes = grown(sizes, registry.count)
             sizes[groups] += found.sizes
             self._learn(found, groups, registry.count)
+            untested += [found.untested] if found.sizes.sum() else []
             complete &= found.first is not None
             if complete and found.first is not None:
                 self._first = self._first or FirstPasses(self._spec(1))
                 self._first.add(self._fits_of(groups), found.first)
 
+        if len(untested) > 1 and (doubtful := set.intersection(*untested)):
+            raise NeedsWholeTable(f"{quoted(min(doubtful))}, which may depend on other rows,")
         self.keys, order = registry.sorted()
         self.group_count, self.sizes = registry.count, sizes[order]
         self.spec = self._spec(self.group_count * self._responses)
@@ -136,16 +145,12 @@ class Streamed:
             both = columns.union(factor.name, self._levels[factor], levels)
             order = kind.levels.labels
             self._levels[factor] = order.filter(columns.positions_in(both, order) >= 0) if same_order else both
-            if len(both) > codings.MAX_TERMS + 1:
+            if len(both) > MAX_TERMS + 1:
                 self._spec(1)  # refuses the design now, not after the whole table
         for name, (values, ticks) in found.origins.items():
             known = grown(self.origins.get(name, Origin(np.full(1, np.nan), ticks)).values, count, np.nan)
             known[groups] = np.where(np.isnan(known[groups]), values, known[groups])
             self.origins[name] = Origin(known, ticks)
-
-    @property
-    def sample(self) -> Frame:
-        return self.parts.sample()
 
     def fit(self) -> Fitted:
         first, self._first_pass = self._first_pass, None
@@ -157,12 +162,15 @@ class Streamed:
         layout = _Layout(self.parts, self._plan, int(self.sizes.sum()), first.frame.shift)
         return fit_layout(layout, first, self.request.cov, self.units)
 
-    def ordered_layout(self) -> NoReturn:
+    def in_sequence(self) -> NoReturn:
         refuse("diagnostics()")
 
     def per_row(self, terms: Terms, model: Model) -> Iterator[tuple[Frame, Tree]]:
         return self.parts.map(workers.per_row, (self._plan, terms, model))
 
-    def on_same_rows(self, formula: Formula) -> "Streamed":
-        request = self.request._replace(formula=formula, cov="classical")
-        return Streamed(request, self.parts, self.names, self._reader)
+    def on_same_rows(self, formula: Formula, cov: Covariance) -> "Streamed":
+        try:
+            transforms.check(formula)
+            return Streamed(self.request._replace(formula=formula, cov=cov), self.parts, self.names, self._reader)
+        except NeedsWholeTable as obstacle:
+            refuse(str(obstacle))

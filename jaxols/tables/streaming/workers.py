@@ -1,35 +1,40 @@
 """What is done to one part of a table. These functions run wherever the part is."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import pyarrow as pa
 
+from jaxols.formulas import coding as codings
+from jaxols.formulas import design as designs
+from jaxols.formulas.coding import Coding
+from jaxols.formulas.columns import any_absent
+from jaxols.formulas.design import Design, Origins
+from jaxols.formulas.factors import Categorical, Factor, Numeric
+from jaxols.formulas.reach import Use
+from jaxols.formulas.rows import Learnt
+from jaxols.formulas.values import Values
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.layouts.scattered import Scattered
 from jaxols.runtime.chunks import cut
 from jaxols.runtime.context import Tree, platform
 from jaxols.solver.driver import Terms
 from jaxols.solver.state import FirstPass, Spec
-from jaxols.tables import coding as codings
-from jaxols.tables import design as designs
 from jaxols.tables import keys, reading
-from jaxols.tables.coding import Coding
-from jaxols.tables.design import Design, Origins
-from jaxols.tables.expressions import Categorical, Factor, Numeric, any_absent
 from jaxols.tables.frames import Frame
-from jaxols.tables.reading import Values
+from jaxols.tables.panels import Timeline
 from jaxols.tables.request import Request
+from jaxols.tables.streaming import transforms
 
 
 class Reader(NamedTuple):
     request: Request
-    state: dict[str, Any]
+    learnt: Learnt
     rows_of: "Reader | None" = None  # only rows that this one can use are used
 
-    def read(self, frame: Frame, groups: np.ndarray) -> Values:
-        values = reading.read(self.request, frame, dict(self.state), groups)
+    def read(self, frame: Frame, groups: Labels) -> Values:
+        values = reading.read(Timeline(self.request, frame, groups), Use.PARTS, dict(self.learnt))
         if self.rows_of is None:
             return values
         return values._replace(absent=any_absent([values.absent, self.rows_of.read(frame, groups).absent]))
@@ -42,6 +47,7 @@ class Survey(NamedTuple):
     levels: dict[Factor, pa.Array]
     origins: Origins
     first: FirstPass | None  # when the part needs nothing that the other parts could change
+    untested: set[str]
 
 
 def _without_rows(values: Values) -> Values:
@@ -51,13 +57,13 @@ def _without_rows(values: Values) -> Values:
         labels = found.levels.labels if found.levels.ordered else found.levels.labels.take(np.zeros(0, int))
         return found._replace(levels=found.levels._replace(codes=np.zeros(0, int), labels=labels))
 
-    return Values({factor: emptied(found) for factor, found in values.factors.items()}, [], None, {}, None, None)
+    return Values({factor: emptied(found) for factor, found in values.factors.items()}, [], None, {}, None)
 
 
 def survey(reader: Reader, frame: Frame) -> Survey:
     request = reader.request
     groups = keys.groups_of(frame, request.by)
-    values = reader.read(frame, groups.labels.codes)
+    values = reader.read(frame, groups.labels)
     levels, origins = codings.levels_of(values), designs.origins_of(request.formula, values, groups.labels)
     first = None
     if not levels and not origins:
@@ -65,7 +71,9 @@ def survey(reader: Reader, frame: Frame) -> Survey:
         design = Design(coding, values, origins, groups.labels.codes)
         first = Scattered.of(designs.spec_of(coding, values), design, design.fits(groups.labels)).first_pass()
     found = frame.take(request.by, groups.examples[: len(frame)])
-    return Survey(found, groups.sizes, _without_rows(values), levels, origins, first)
+    return Survey(
+        found, groups.sizes, _without_rows(values), levels, origins, first, transforms.untested(request.formula, frame)
+    )
 
 
 class Plan(NamedTuple):
@@ -90,7 +98,7 @@ def _lay_out(plan: Plan, frame: Frame) -> _Part:
     groups = keys.find_groups(plan.keys, frame)
     if (groups < 0).any():
         raise ValueError("the data changed between two passes: it has a key that it did not have before")
-    values = plan.reader.read(frame, groups)
+    values = plan.reader.read(frame, Labels(groups, plan.groups))
     design = Design(plan.coding, values, plan.origins, groups)
     codes, count = design.fits(Labels(groups, plan.groups))
     if plan.renumbered is not None:

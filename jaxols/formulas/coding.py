@@ -3,18 +3,19 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from jaxols.formulas import adapter
+from jaxols.formulas.factors import Categorical, Factor, Numeric
+from jaxols.formulas.parsing import Formula
+from jaxols.formulas.terms import MAX_TERMS
+from jaxols.formulas.values import Values
 from jaxols.messages import quoted
 from jaxols.runtime.memory import physical_memory
-from jaxols.tables.expressions import Categorical, Factor, Numeric
-from jaxols.tables.formula import Formula
-from jaxols.tables.reading import Values
 
-MAX_TERMS = 5000
 _BYTES_PER_ENTRY = 32  # four float64 matrices for each fit
 
 
@@ -78,40 +79,22 @@ def _structure(formula: Formula, spans: Mapping[Factor, bool]) -> list[list[tupl
     """Products of (factor, whether it leaves out a level) that keep the design of full rank, by formulaic's rule."""
     if not any(spans.values()):
         return [[(factor, False) for factor in term] for term in formula.terms]
-    import formulaic
-    import pandas as pd
-    from formulaic.materializers.types import FactorValues
-    from formulaic.parser.types import Factor as Symbol
-    from formulaic.parser.types import Term
-
-    alias = {factor: f"f{i}" for i, factor in enumerate(spans)}
-    stand_ins = {alias[f]: FactorValues(np.ones(1), kind="numerical", spans_intercept=s) for f, s in spans.items()}
-    terms = [Term([Symbol("1", eval_method="literal")])] * formula.intercept
-    terms += [Term([Symbol(alias[factor], eval_method="lookup") for factor in term]) for term in formula.terms]
-    matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(pd.DataFrame(index=[0]), context=stand_ins)
-    factor_of = {name: factor for factor, name in alias.items()}
-    scoped = [term for row in matrix.model_spec.structure for term in row.scoped_terms if term.factors]
-    return [[(factor_of[part.factor.expr], part.reduced) for part in term.factors] for term in scoped]
+    factors = list(spans)
+    number = {factor: i for i, factor in enumerate(factors)}
+    terms = [[number[factor] for factor in term] for term in formula.terms]
+    products = adapter.full_rank_products(terms, formula.intercept, list(spans.values()))
+    return [[(factors[i], reduced) for i, reduced in product] for product in products]
 
 
 def _part(factor: Factor, values: Numeric | Categorical, levels: pa.Array | None, reduced: bool) -> Part:
     if isinstance(values, Numeric):
         names = [factor.name] if values.fields is None else [f"{factor.name}[{field}]" for field in values.fields]
         return Part(factor, names[reduced:], None, int(reduced))
-    import pandas as pd
-    from formulaic.transforms import encode_contrasts
-
     assert levels is not None
-    labels = levels.to_pylist()
     try:
-        coded: Any = encode_contrasts(
-            pd.Categorical(labels, labels), values.contrasts, levels=labels, reduced_rank=reduced, output="numpy"
-        )
+        return Part(factor, *adapter.contrast_table(factor.name, levels.to_pylist(), values.contrasts, reduced))
     except (ValueError, TypeError) as error:
         raise ValueError(f"cannot code {quoted(factor.name)}: {error}") from error
-    about = coded.__formulaic_metadata__
-    names = [about.format.format(name=factor.name, field=field) for field in about.column_names]
-    return Part(factor, names, np.ascontiguousarray(np.asarray(coded, float).T))
 
 
 def _check_size(widths: Mapping[str, int], terms: int, fits: int) -> None:

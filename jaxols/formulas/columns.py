@@ -1,6 +1,7 @@
 """A column as the solver needs it: numbers, or the levels of a factor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -56,6 +57,44 @@ class Levels(NamedTuple):
         return self.codes < 0 if len(self.codes) and self.codes.min() < 0 else None
 
 
+def any_absent(masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    found = [mask for mask in masks if mask is not None]
+    return reduce(np.logical_or, found) if found else None
+
+
+def as_listed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A dictionary column whose levels keep the order in which it lists them."""
+    kind = pa.dictionary(column.type.index_type, column.type.value_type, ordered=True)
+    pieces = [pa.DictionaryArray.from_arrays(p.indices, p.dictionary, ordered=True, safe=False) for p in column.chunks]
+    return pa.chunked_array(pieces, kind)
+
+
+def from_pandas(series: Any) -> Raw:
+    if hasattr(series, "sparse"):
+        series = series.sparse.to_dense()
+    if hasattr(series.dtype, "freq"):  # periods stand for their first moment
+        series = series.dt.to_timestamp()
+    if hasattr(getattr(series.dtype, "categories", None), "closed"):  # the intervals that pd.cut makes
+        series = series.cat.rename_categories(str)
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiubc":
+        return series.to_numpy()
+    try:
+        values = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # objects of several types
+        values = pa.array(series.map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
+    values = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    return as_listed(values) if pa.types.is_dictionary(values.type) else values
+
+
+def rounding_of(column: Raw) -> float:
+    """The relative error with which its values were stored."""
+    if isinstance(column, np.ndarray):
+        is_single = column.dtype.kind == "f" and column.itemsize < 8
+    else:
+        is_single = pa.types.is_floating(column.type) and column.type.bit_width < 64
+    return 2.0**-23 if is_single else 2.0**-52
+
+
 def is_text(column: Raw) -> bool:
     if isinstance(column, np.ndarray):
         return False
@@ -86,8 +125,7 @@ def as_numbers(name: str, column: Raw, role: str) -> Numbers:
         column = column.chunk(0).to_numpy(zero_copy_only=False) if column.num_chunks == 1 else column.to_numpy()
     if column.dtype.kind == "c":
         raise TypeError(f"column {quoted(name)} holds complex numbers, but {role} must be real")
-    rounding = 2.0**-23 if column.dtype.kind == "f" and column.itemsize < 8 else 2.0**-52
-    return Numbers(np.ascontiguousarray(column), missing, ticks, rounding)
+    return Numbers(np.ascontiguousarray(column), missing, ticks, rounding_of(column))
 
 
 def _look_numeric(levels: Levels) -> np.ndarray:
@@ -202,6 +240,15 @@ def union(name: str, a: pa.Array, b: pa.Array) -> pa.Array:
     if len(a) and len(b) and a.type != b.type:
         a, b = _comparable(name, a, b)
     return pa.concat_arrays([labels for labels in (a, b) if len(labels)] or [a]).unique().sort()
+
+
+def joined(name: str, parts: Sequence[Raw], as_first: bool = False) -> Levels:
+    """The rows of several columns in turn. With `as_first`, a label that the first does not list is missing."""
+    levels = [as_levels(name, part) for part in parts]
+    if len(levels) == 1:
+        return levels[0]
+    labels = levels[0].labels if as_first else reduce(partial(union, name), (found.labels for found in levels))
+    return Levels(np.concatenate([recoded(name, found, labels) for found in levels]), labels, as_first)
 
 
 def _comparable(name: str, labels: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:

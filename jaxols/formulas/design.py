@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxols.formulas import columns
+from jaxols.formulas.coding import Coding, Part
+from jaxols.formulas.columns import Numbers, any_absent
+from jaxols.formulas.factors import Categorical, Factor, Numeric
+from jaxols.formulas.parsing import Formula
+from jaxols.formulas.values import Values
 from jaxols.inference.basis import Units
 from jaxols.layouts import integers
 from jaxols.layouts.grouped import Labels, gather
 from jaxols.messages import quoted
 from jaxols.runtime.context import platform
 from jaxols.solver.state import Spec
-from jaxols.tables import columns
-from jaxols.tables.coding import Coding, Part
-from jaxols.tables.columns import Numbers
-from jaxols.tables.expressions import Categorical, Factor, Numeric, any_absent
-from jaxols.tables.formula import Formula
-from jaxols.tables.reading import Values
 
 
 class Origin(NamedTuple):

@@ -1,0 +1,155 @@
+"""The units and times of a table's rows: whom a row belongs to, and which row came before it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from jaxols.formulas import columns
+from jaxols.formulas.reach import Refusal
+from jaxols.formulas.rows import Panel
+from jaxols.layouts.grouped import Labels
+from jaxols.layouts.rolling.windows import Times
+from jaxols.layouts.runs import index_type, is_sorted, stable_sort
+from jaxols.messages import printable, quoted
+from jaxols.tables import keys, times
+from jaxols.tables.frames import Frame
+from jaxols.tables.request import Request, check_column
+
+_LONGER_STEP = 1.25  # months and trading days vary in length by less than this
+
+
+def _periods_of(found: Times) -> Labels:
+    """The place of each row's time among the distinct ones, or −1."""
+    if found.missing is None:
+        return keys.compacted(keys.labels_of("", found.values)).labels
+    present, count = _periods_of(Times(found.values[~found.missing]))
+    codes = np.full(len(found.values), -1, present.dtype)
+    codes[~found.missing] = present
+    return Labels(codes, count)
+
+
+def _in_order(units: Labels, periods: Labels | None) -> Panel:
+    """Rows with a code of −1 are left out, and ties stay as given."""
+    codes, count, absent = units.codes, 1, units.codes < 0
+    if periods is not None:
+        count = max(periods.count, 1)
+        codes = np.multiply(codes, count, dtype=index_type(units.count * count))
+        codes += periods.codes
+        absent |= periods.codes < 0
+    rows = np.flatnonzero(~absent) if absent.any() else None
+    codes = codes if rows is None else codes[rows]
+    if is_sorted(codes):
+        order = np.arange(len(codes), dtype=index_type(len(absent)))
+    else:
+        order, codes = stable_sort(codes, units.count * count)
+    signed = codes.astype(index_type(2 * (units.count + 1) * count), copy=False)  # with room to add a step
+    return Panel(order if rows is None else rows[order], signed, count, periods is not None)
+
+
+def tied(panel: Panel) -> np.ndarray:
+    """The rows that have the unit and time of the one before them."""
+    return panel.order[1:][panel.keys[1:] == panel.keys[:-1]] if panel.has_time else panel.order[:0]
+
+
+class Timeline:
+    """Of the table that is fitted. Nothing is sorted until it is asked for."""
+
+    def __init__(self, request: Request, frame: Frame, groups: Labels) -> None:
+        self.request, self.frame, self.groups = request, frame, groups
+        self._panel: Panel | None = None
+
+    @property
+    def is_declared(self) -> bool:
+        return self.request.time is not None or not self.units_are_groups
+
+    @property
+    def units_are_groups(self) -> bool:
+        request = self.request
+        return set(request.unit) == set(request.by) and request.time not in request.by
+
+    @cached_property
+    def times(self) -> Times | None:
+        return None if self.request.time is None else times.as_times(self.request.time, self.frame)
+
+    @cached_property
+    def periods(self) -> Labels | None:
+        return None if self.times is None else _periods_of(self.times)
+
+    def _units(self, frames: Sequence[Frame]) -> Labels:
+        """For the rows of all the `frames`. A null key of `by` names a group, but a null unit names nobody."""
+        parts, unknown = [], []
+        for name in self.request.unit:
+            levels = columns.joined(name, [frame.column(name) for frame in frames])
+            parts.append(keys.nulls_last(levels.codes, len(levels.labels)))
+            unknown.append(None if name in self.request.by else levels.absent())
+        if not parts:
+            return Labels(np.zeros(sum(map(len, frames)), np.int32), 1)
+        (codes, count), absent = keys.combined(parts), columns.any_absent(unknown)
+        return Labels(codes if absent is None else np.where(absent, -1, codes), count)
+
+    def _ordered(self) -> Panel:
+        return _in_order(self.groups if self.units_are_groups else self._units([self.frame]), self.periods)
+
+    def panel(self, asker: str) -> Panel:
+        if self._panel is not None:
+            return self._panel
+        if self.request.time in self.request.unit:
+            raise Refusal(
+                f"{quoted(asker)} follows a firm, person or series from one period to the next. "
+                "Name the column that identifies those as the unit."
+            )
+        panel = self._ordered()
+        if len(repeated := tied(panel)):
+            raise self._repeat_error(asker, int(repeated[0]) - panel.fitted_rows)
+        self._panel = panel
+        return panel
+
+    def _repeat_error(self, asker: str, row: int) -> Refusal:
+        names = [*self.request.unit, str(self.request.time)]
+        shared = " and ".join(f"{name} {times.shown(self.frame.column(name)[row])}" for name in names)
+        return Refusal(
+            f"{quoted(asker)} needs one row for each unit and time, but several have {printable(shared)}. "
+            "Name the columns that identify a firm, person or series as the unit, or remove the repeated rows."
+        )
+
+    def by_time(self) -> Panel:
+        """Each group's rows in the order of time."""
+        return self._panel if self._panel and self.units_are_groups else _in_order(self.groups, self.periods)
+
+    def by_unit_and_time(self) -> Panel:
+        if self.units_are_groups:
+            return self.by_time()
+        units = [keys.labels_of(name, self.frame.column(name)) for name in self.request.unit]
+        return _in_order(keys.combined([self.groups, *units]), self.periods)
+
+
+class Continuation(Timeline):
+    """Of new rows. With a time they go on from the fit's own, so a forecast finds its lags there."""
+
+    def __init__(self, request: Request, frame: Frame, groups: Labels, fitted: Frame | None) -> None:
+        super().__init__(request, frame, groups)
+        self._fitted = fitted
+
+    def _ordered(self) -> Panel:
+        request, fitted = self.request, self._fitted
+        for name in (*request.unit, *filter(None, [request.time])):
+            check_column("the fit", name, self.frame.names)
+        if request.time is None or fitted is None:
+            return _in_order(self._units([self.frame]), self.periods)
+        moments = times.joined(request.time, fitted, self.frame)
+        panel = _in_order(self._units([fitted, self.frame]), _with_gaps(moments, len(fitted)))
+        # A new row stands in for the fit's row of the same unit and time.
+        kept = np.ones(len(panel.keys), bool)
+        kept[:-1] = (panel.keys[:-1] != panel.keys[1:]) | (panel.order[:-1] >= len(fitted))
+        return panel._replace(order=panel.order[kept], keys=panel.keys[kept], fitted_rows=len(fitted))
+
+
+def _with_gaps(moments: Times, fitted_rows: int) -> Labels:
+    """Periods, with an empty one in each step longer than the fit ever took: 2015 does not follow 2010."""
+    codes, count = _periods_of(moments)
+    distinct, is_fitted = np.zeros(count + 1), np.zeros(count + 1, bool)
+    distinct[codes], is_fitted[codes[:fitted_rows]] = moments.values, True
+    longest = np.diff(distinct[:-1][is_fitted[:-1]]).max(initial=0) or np.inf
+    gaps = np.cumsum(np.diff(distinct[:-1], prepend=distinct[0]) > _LONGER_STEP * longest)
+    return Labels(np.r_[np.arange(count) + gaps, -1][codes], count + int(gaps.max(initial=0)))
