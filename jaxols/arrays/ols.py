@@ -1,5 +1,6 @@
 """Least squares on arrays."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -10,9 +11,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.arrays import batching, inputs, sharded
+from jaxols.arrays.description import Notes
 from jaxols.arrays.on_device import attempt
 from jaxols.arrays.result import Fit
-from jaxols.arrays.units import exact_floats
+from jaxols.arrays.units import as_ticks, exact_floats
 from jaxols.inference import covariance
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import HAC, Cluster, Covariance
@@ -21,7 +23,10 @@ from jaxols.layouts import dense, responses
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.dense_host import HostDense
+from jaxols.runtime import memory
 from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced, on_device
+from jaxols.runtime.intake import meanings
+from jaxols.runtime.intake.given import Given
 from jaxols.runtime.outputs import Delivery
 from jaxols.solver import derivative, driver, householder
 from jaxols.solver.state import FirstPass, Solution, Spec
@@ -58,15 +63,37 @@ def ols(
     cov = covariance.checked(cov)
     if method not in _METHODS:
         raise ValueError(f"method must be 'auto' or 'householder', not {method!r}")
-    given = inputs.jax_arrays(X, y, weights, covariance.labels_of(cov))
-    X, y, weights, shape = inputs.checked(X, y, weights)
-    spec = inputs.spec_for(X, y, intercept, inputs.platform_of(X, y), is_traced(given))
-    deliver = Delivery.for_inputs(given, spec.single)
+    labels = covariance.labels_of(cov)
+    given = inputs.jax_arrays(X, y, weights, *labels)
+    data = inputs.read(X, y, weights, _keys(cov, labels))
+    spec = inputs.spec_for(data, intercept, is_traced(given))
+    covariance.check_lags(cov, data.rows)
+    _check_size(spec, data, cov, method)
+    deliver, notes = Delivery.for_inputs(given, spec.single), Notes.of(data, isinstance(cov, Cluster))
     with computing(given):
-        X, y, weights, cov, shape = _with_covariance_rows(X, y, weights, cov, shape)
-        X, y, units = exact_floats(X, y, shape, spec.intercept)
-        fitted = _fit(spec, X, y, weights, shape, cov, method, units)
-    return Fit(spec, fitted, shape, deliver)
+        X, y, units = exact_floats(data, spec)
+        X, y, weights, cov = _with_covariance_rows(X, y, data, cov)
+        fitted = _fit(spec, X, y, weights, data.shape, cov, method, units)
+    return Fit(spec, fitted, data.shape, deliver, notes)
+
+
+def _keys(cov: Covariance, labels: tuple[Any, ...]) -> list[Given]:
+    if isinstance(cov, HAC):
+        return [meanings.times("time", time) for time in labels]
+    return list(map(meanings.clusters, ("Cluster's labels", "Cluster's second labels"), labels))
+
+
+def _check_size(spec: Spec, data: inputs.Data, cov: Covariance, method: str) -> None:
+    if spec.platform != "cpu" and on_device([part.values for part in data.X.parts + data.y.parts]):
+        memory.check_terms(spec.terms)  # an accelerator reports a lack of its own memory
+        return
+    fits, robust = math.prod(data.shape), cov != "classical"
+    is_shared = math.prod(data.X.shape[:-2]) == 1 and (data.weights is None or data.weights.size == data.rows)
+    # These hold all of a fit's rows at once, or all the batch's.
+    copied = 0 if isinstance(cov, str) else 4 * data.rows * spec.columns
+    if method == "householder":
+        copied, is_shared = 4 * fits * (data.rows + spec.columns) * spec.columns, False
+    memory.check_fits(spec.terms, fits, designs=1 if is_shared else fits, robust=robust, copied=copied)
 
 
 def _fit(
@@ -174,24 +201,21 @@ def _may_repeat(times: Array) -> bool:
 
 
 def _with_covariance_rows(
-    X: Array, y: Array, weights: Array | None, cov: Covariance, shape: tuple[int, ...]
-) -> tuple[Array, Array, Array | None, Covariance, tuple[int, ...]]:
+    X: Array, y: Array, data: inputs.Data, cov: Covariance
+) -> tuple[Array, Array, Array | None, Covariance]:
     """Leave out the rows with no time or cluster. If each row has a time of its own, put them in its order."""
-    given = covariance.labels_of(cov)
-    if not given:
-        return X, y, weights, cov, shape
-    name = "a cluster's labels" if isinstance(cov, Cluster) else "time"
-    keys = []
-    for values in given:
-        key, missing = inputs.as_labels(name, values)
-        inputs.check_rows(name, key, X)
-        shape = inputs.batch_shape(**{"the data": shape, name: key.shape[:-1]})
-        if missing is not None:
+    weights, shape = data.weights, data.shape
+    if not data.keys:
+        return X, y, weights, cov
+    for key in data.keys:
+        if (missing := key.absent()) is not None:
             xp: Any = jnp if on_device((missing, weights)) else np
             weights = xp.where(missing, 0, np.float32(1) if weights is None else weights)
-        keys.append(key)
+    keys = [as_ticks(key)[0] for key in data.keys]
+    if np.broadcast_shapes(X.shape[:-2], y.shape[:-1]) != shape:  # the labels may have batch axes of their own
+        y = (jnp if on_device(y) else np).broadcast_to(y, (*shape, y.shape[-1]))
     if not isinstance(cov, HAC) or _may_repeat(keys[0]):
-        return X, y, weights, covariance.with_labels(cov, [batching.flat(key, 1, shape) for key in keys]), shape
+        return X, y, weights, covariance.with_labels(cov, [batching.flat(key, 1, shape) for key in keys])
 
     order = keys[0].argsort(axis=-1, stable=True)
 
@@ -202,4 +226,4 @@ def _with_covariance_rows(
         return xp.take_along_axis(array.reshape((1,) * (ndim - array.ndim) + array.shape), index, -2)
 
     weights = None if weights is None else ordered(weights[..., None])[..., 0]
-    return ordered(X), ordered(y[..., None])[..., 0], weights, HAC(cov.lags), shape
+    return ordered(X), ordered(y[..., None])[..., 0], weights, HAC(cov.lags)

@@ -9,15 +9,23 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.arrays import batching, inputs
-from jaxols.arrays.units import in_units
+from jaxols.arrays.description import Notes, column_name, times_in, what_was_found
+from jaxols.arrays.units import as_column, in_units
 from jaxols.inference import diagnostics, linear
+from jaxols.inference.basis import Model
 from jaxols.inference.diagnostics import Diagnostics, Influence
 from jaxols.inference.fitting import Fitted
 from jaxols.inference.linear import Test
 from jaxols.inference.statistics import Contrast, Statistics, check_restrictions, lazy, prediction
+from jaxols.layouts.dense_host import HostDense
+from jaxols.messages import counted
+from jaxols.runtime import memory
 from jaxols.runtime.chunks import each
 from jaxols.runtime.context import Array, Tree, bind, computing, is_traced, on_device
-from jaxols.runtime.outputs import Delivery
+from jaxols.runtime.intake import meanings
+from jaxols.runtime.intake.alignment import check_order
+from jaxols.runtime.outputs import Delivery, read_only
+from jaxols.solver.driver import Terms
 from jaxols.solver.state import Spec
 
 
@@ -26,10 +34,17 @@ class _Rows(NamedTuple):
 
     flat: batching.Flat
     fit: "Fit"
+    count: int  # type: ignore[assignment]
+    weights: Array | None
 
-    def public(self, tree: Tree) -> Tree:
-        with computing(tree):
-            return self.fit._public(jax.tree.map(lambda array: array.T, tree))
+    def map(self, terms: Terms, model: Model, results: int) -> Tree:
+        """So many `results` of `terms` for each row, as (rows, fits)."""
+        if isinstance(self.flat.layout, HostDense):
+            job = f"a result for {counted(self.count, 'row')} in each of {counted(self.flat.layout.fits, 'fit')}"
+            memory.require(8 * results * self.count * self.flat.layout.fits, job, "Pass fewer rows at a time.")
+        found = self.flat.layout.map(terms, model)
+        with computing(found):
+            return jax.tree.map(lambda array: array.T if self.count else array.T[:0], found)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -38,17 +53,23 @@ class Fit(Statistics):
 
     # A fit is held with its fits last, or as the leaves that a transform gave it. Each yields the other.
 
-    def tree_flatten(self) -> tuple[tuple[Fitted], Spec]:
-        return (self._leaves,), self._spec
+    _notes: Notes
+
+    def __init__(self, spec: Spec, fitted: Fitted, shape: tuple[int, ...], deliver: Delivery, notes: Notes) -> None:
+        super().__init__(spec, fitted, shape, deliver)
+        self.__dict__["_notes"] = notes
+
+    def tree_flatten(self) -> tuple[tuple[Fitted], tuple[Spec, Notes]]:
+        return (self._leaves,), (self._spec, self._notes)
 
     @classmethod
-    def tree_unflatten(cls, spec: Spec, children: tuple[Fitted]) -> "Fit":
+    def tree_unflatten(cls, static: tuple[Spec, Notes], children: tuple[Fitted]) -> "Fit":
         fit = object.__new__(cls)
-        fit.__dict__.update(_spec=spec, _leaves=children[0], _traced=is_traced(children))
+        fit.__dict__.update(_spec=static[0], _notes=static[1], _leaves=children[0], _traced=is_traced(children))
         return fit
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit.tree_unflatten, (self._spec, (jax.tree.map(np.asarray, self._leaves),))
+        return _unpickled, ((self._spec, self._notes), jax.tree.map(np.asarray, self._leaves))
 
     @lazy
     def _leaves(self) -> Fitted:
@@ -77,7 +98,11 @@ class Fit(Statistics):
         return Delivery.for_inputs(sigma, sigma.dtype == np.float32)
 
     def __repr__(self) -> str:
-        return f"<jaxols.Fit: batch {self._shape}, {self._spec.terms} terms>"
+        phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}"]
+        # Under a transform, or from `jax.eval_shape`, the leaves have no values.
+        if not self._traced and _has_values(self.__dict__.get("_fitted") or self._leaves):
+            phrases += what_was_found(self._spec, self._notes, self._fitted.estimates)
+        return f"<jaxols.Fit: {'; '.join(phrases)}>"
 
     def _per_fit(self, name: str, values: Array, core: int) -> Array:
         """An argument (..., core axes) with the fits last."""
@@ -87,10 +112,13 @@ class Fit(Statistics):
             return batching.flat(values.astype(float), core, self._shape).transpose(*range(1, core + 1), 0)
 
     def _functions(self, R: ArrayLike, q: ArrayLike) -> tuple[Array, Array]:
-        R, q, terms = inputs.as_array("R", R), inputs.as_array("q", q), self._spec.terms
+        given, q, terms = meanings.numbers("R", R), meanings.as_numbers("q", q), self._spec.terms
+        R = given.whole().filled()
         if R.shape[-1:] != (terms,):
             first = ", the intercept first" if self._spec.intercept else ""
             raise ValueError(f"R needs a column for each of the {terms} terms{first}, but its shape is {R.shape}")
+        if self._notes.names is not None:
+            check_order(given, ("Intercept",) * self._spec.intercept + self._notes.names)
         R = R[None] if R.ndim == 1 else R
         if q.ndim and q.shape[-1] not in (1, R.shape[-2]):
             raise ValueError(f"q needs a value for each of the {R.shape[-2]} rows of R, but its shape is {q.shape}")
@@ -100,13 +128,15 @@ class Fit(Statistics):
         """The Wald F test of Rβ = q, under the fit's covariance. R is (restrictions, k) or (k,)."""
         weights, targets = self._functions(R, q)
         check_restrictions(weights)
-        return self._public(self._test(weights, targets))
+        return self._public_tests(self._test(weights, targets))
 
     def contrast(self, R: ArrayLike, q: ArrayLike = 0, level: float = 0.95) -> Contrast:
         """Estimates of Rβ − q: (...) for R (k,), and (..., m) for R (m, k)."""
         result = self._contrast(*self._functions(R, q), level)
-        with computing(result):
-            return self._public(Contrast(*(a[0] for a in result)) if np.ndim(R) == 1 else result)
+        if np.ndim(R) == 1:
+            with computing(result):
+                result = Contrast(*(a[0] for a in result))
+        return self._public_tests(result)
 
     def anova(self, smaller: "Fit") -> Test:
         """The F test against a fit of some of the terms to the same rows. For a robust fit, use `test`."""
@@ -119,35 +149,49 @@ class Fit(Statistics):
                 "under a robust covariance the comparison is a Wald test, which must know the terms that were left "
                 f"out. If they are the last ones, call fit.test(np.eye({self._spec.terms})[{smaller._spec.terms}:])"
             )
-        return self._public(each(linear.compare, self._fitted.estimates, smaller._fitted.estimates))
+        return self._public_tests(self._compared_with(smaller._fitted.estimates))
 
     def vif(self) -> Array:
         """Variance inflation factors, (..., k). NaN for the intercept."""
         return self._public(each(bind(diagnostics.variance_inflation, self._spec), self._model))
 
-    def _against(self, X: ArrayLike, y: ArrayLike | None, weights: ArrayLike | None) -> _Rows:
-        X = inputs.as_array("X", X)
-        inputs.check_regressors(X)
-        regressors = self._spec.terms - self._spec.intercept
-        if X.shape[-1] != regressors:
-            raise ValueError(f"X needs the fit's {regressors} regressors, with no intercept, not shape {X.shape}")
-        X, y, weights, shape = inputs.checked(X, np.zeros(X.shape[-2], np.float32) if y is None else y, weights)
-        shape, fit = inputs.batch_shape(**{"the fit": self._shape, "the rows": shape}), self
+    def _check_columns(self, data: inputs.Data) -> None:
+        regressors, notes = self._spec.terms - self._spec.intercept, self._notes
+        if data.X.shape[-1] != regressors:
+            raise ValueError(f"X needs the fit's {regressors} regressors, with no intercept, not shape {data.X.shape}")
+        if notes.names is not None:
+            check_order(data.X, notes.names)
+        for position in times_in(data):
+            if position not in notes.times:
+                name = "y" if position == regressors else column_name(notes, position)
+                raise TypeError(f"{name} holds times, but the fit was made on numbers")
+
+    def _against(self, data: inputs.Data, weighted: bool) -> _Rows:
+        self._check_columns(data)
+        shape, fit = inputs.batch_shape(**{"the fit": self._shape, "the rows": data.shape}), self
         if shape != self._shape:
             with computing(self._leaves):
                 fit = jax.tree.map(lambda a: _broadcast(a, shape + a.shape[len(self._shape) :]), self)
             fit.__dict__["_deliver"] = self._deliver
-        units, intercept = fit._fitted.units, self._spec.intercept
-        with computing((X, y, weights, fit._fitted)):
-            if units is not None:
-                origin = units.origin.T.reshape(*shape, 1, -1)
-                X = in_units(X, origin[..., intercept:-1], units.ticks[intercept:-1, 0])
-                y = in_units(y[..., None], origin[..., -1:], units.ticks[-1:, 0])[..., 0]
-            elif X.dtype.kind in "mM":
-                raise TypeError("X holds times, but the fit was made on numbers")
-            device = on_device((X, y, weights, fit._fitted))
+        units, first, weights = fit._fitted.units, self._spec.intercept, data.weights if weighted else None
+        arrays = [part.values for part in data.X.parts + data.y.parts], weights, fit._fitted
+        with computing(arrays):
+            if units is None:
+                X, y = in_units(data.X, None, None), data.y.whole().filled()
+            else:
+                origin = units.origin.T.reshape(*shape, 1, self._spec.columns)
+                X = in_units(data.X, origin[..., first:-1], units.ticks[first:-1, 0])
+                y = in_units(as_column(data.y), origin[..., -1:], units.ticks[-1:, 0])[..., 0]
+            device = on_device(arrays)
             y = _broadcast(y, shape + y.shape[-1:]) if device else y
-            return _Rows(batching.flatten(self._spec, X, y, weights, shape, device), fit)
+            return _Rows(batching.flatten(self._spec, X, y, weights, shape, device), fit, data.rows, data.weights)
+
+    def _against_own(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> tuple[_Rows, Model]:
+        """The rows that were fitted, and the model without any fit that they turn out not to belong to."""
+        if self._notes.weighted and weights is None:
+            raise ValueError("the weights are missing: this fit was made with weights, so pass them after X and y")
+        rows = self._against(inputs.read(X, y, weights), weighted=True)
+        return rows, diagnostics.model_of_own_rows(rows.flat.layout, rows.fit._model)
 
     def predict(
         self, X: ArrayLike, interval: str | None = None, level: float = 0.95, weights: ArrayLike | None = None
@@ -157,29 +201,34 @@ class Fit(Statistics):
         With `interval` "confidence" or "prediction", the result is a `Prediction` of `fitted`, `std_error`,
         `low` and `high`. A prediction interval takes the new rows' `weights`, which default to 1.
         """
-        rows = self._against(X, None, None)
-        fit, layout = rows.fit, rows.flat.layout
+        rows = self._against(inputs.read(X, inputs.NO_RESPONSE, weights), weighted=False)
+        fit = rows.fit
         if interval is None:
-            return rows.public(layout.map(linear.fitted_values, fit._model))
-        fitted, error = layout.map(linear.predict, fit._model)
-        if weights is not None:
-            weights = inputs.as_array("weights", weights)
-            inputs.check_rows("weights", weights, inputs.as_array("X", X))
-            inputs.check_weights(weights)
-            weights = fit._per_fit("weights", weights, 1)
-        with computing(fitted):
-            sigma = fit._fitted.estimates.sigma
-            return fit._public(prediction(fitted.T, error.T, sigma, fit._critical(level), weights, interval))
+            return fit._public(rows.map(linear.fitted_values, fit._model, 1))
+        fitted, error = rows.map(linear.predict, fit._model, 6)
+        weights = None if rows.weights is None else fit._per_fit("weights", rows.weights, 1)
+        sigma = fit._fitted.estimates.sigma
+        return fit._public(prediction(fitted, error, sigma, fit._critical(level), weights, interval))
 
     def augment(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Influence:
-        """Fitted values, residuals and influence, (..., n), for the data that was fitted."""
-        rows = self._against(X, y, weights)
-        return rows.public(rows.flat.layout.map(diagnostics.influence, rows.fit._model._replace(meat=None)))
+        """Fitted values, residuals and influence, (..., n), for the data that was fitted. Other data is refused."""
+        rows, model = self._against_own(X, y, weights)
+        return rows.fit._public(rows.map(diagnostics.influence, model, len(Influence._fields)))
 
     def diagnostics(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Diagnostics:
-        """Tests of the residuals, and the condition number, for the data that was fitted."""
-        rows = self._against(X, y, weights)
-        return rows.fit._public(diagnostics.diagnose(rows.flat.layout, rows.fit._model))
+        """Tests of the residuals, and the condition number, for the data that was fitted. Other data is refused."""
+        rows, model = self._against_own(X, y, weights)
+        return rows.fit._public_tests(diagnostics.diagnose(rows.flat.layout, model))
+
+
+def _unpickled(static: tuple[Spec, Notes], leaves: Fitted) -> Fit:
+    return Fit.tree_unflatten(static, (jax.tree.map(read_only, leaves),))
+
+
+def _has_values(fitted: Fitted) -> bool:
+    status = fitted.estimates.status
+    is_here = isinstance(status, np.ndarray | np.generic) or getattr(status, "is_fully_addressable", False)
+    return is_here and status.dtype == np.int8
 
 
 def _broadcast(array: Array, shape: tuple[int, ...]) -> Array:

@@ -3,19 +3,35 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.arrays import inputs
+from jaxols.arrays.description import Notes, what_was_found
 from jaxols.arrays.units import as_ticks, exact_floats
 from jaxols.inference.fitting import Fitted
 from jaxols.inference.statistics import Statistics
 from jaxols.layouts.grouped import ArraySource, Labels
 from jaxols.layouts.rolling.fitting import fit_windows
 from jaxols.layouts.rolling.windows import Rule, Times, windows_of
-from jaxols.runtime.context import is_traced, platform
+from jaxols.messages import counted
+from jaxols.runtime import memory
+from jaxols.runtime.context import eagerly, is_traced, platform
+from jaxols.runtime.intake import meanings
 from jaxols.runtime.outputs import Delivery
+
+
+class RollingStatistics(Statistics):
+    """The statistics of `ols`, for the window that ends at each row."""
+
+    _notes: Notes
+    _options: dict[str, Any]
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
+        found = what_was_found(self._spec, self._notes, self._fitted.estimates)
+        phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}", options, *found]
+        return f"<jaxols rolling fits: {'; '.join(phrases)}>"
 
 
 def rolling_ols(
@@ -30,11 +46,11 @@ def rolling_ols(
     min_obs: int | None = None,
     halflife: Any = None,
     lag: int = 0,
-) -> Statistics:
+) -> RollingStatistics:
     """A regression for the window that ends at each row of X (..., n, p) and y (..., n).
 
-    The result has the statistics of `ols`, with the batch shape (..., n). `time` is (..., n), and must be
-    `datetime64` for a duration. The other arguments are those of `jaxols.rolling`.
+    The result has the statistics of `ols`, with the batch shape (..., n). `time` is (..., n), and must hold
+    dates for a duration. The other arguments are those of `jaxols.rolling`.
 
     >>> rolling_ols([[1], [2], [3], [4]], [1, 2, 4, 8], window=2).coef[:, 1].tolist()
     [nan, 1.0, 2.0, 4.0]
@@ -42,32 +58,35 @@ def rolling_ols(
     rule, given = Rule.of(window, min_obs, halflife, lag, cov), inputs.jax_arrays(X, y, weights, time)
     if is_traced(given):
         raise TypeError("rolling_ols does not work under jit, vmap or grad, as its windows depend on the data")
-    rows = np.shape(y)[-1] if np.ndim(y) else 0
-    X, y, weights, shape = inputs.checked(X, y, weights)
-    X, y, weights = jax.tree.map(np.asarray, (X, y, weights))
-    if time is not None:
-        time, absent = inputs.as_labels("time", time)
-        inputs.check_rows("time", time, X[..., :rows, :])
-        shape = inputs.batch_shape(**{"the data": shape, "time": time.shape[:-1]})
-    spec = inputs.spec_for(X, y, intercept, platform(), False)
-    X, y, units = exact_floats(X, y, shape, spec.intercept)
+    data = inputs.read(X, y, weights, [] if time is None else [meanings.times("time", time)])
+    shape, rows, spec = data.shape, data.rows, inputs.spec_for(data, intercept, False)
+    deliver, spec = Delivery.for_inputs(given, spec.single), spec._replace(platform=platform(), single=False)
+    fits = math.prod(shape) * rows
+    memory.check_windows(spec.terms, fits, copied=fits * spec.columns)
+    with eagerly():
+        X, y, units = exact_floats(data, spec)
 
     def flat(array: Any, dtype: Any = None) -> np.ndarray:
         return np.ascontiguousarray(np.broadcast_to(np.asarray(array)[..., :rows], (*shape, rows)), dtype).reshape(-1)
 
-    columns = [flat(column, float) for column in (*np.moveaxis(X, -1, 0), y, *[weights] * (weights is not None))]
+    weighted = data.weights is not None
+    columns = [flat(column, float) for column in (*np.moveaxis(np.asarray(X), -1, 0), y, *[data.weights] * weighted)]
     complete = np.logical_and.reduce([np.isfinite(column) for column in columns])
-    if weights is not None:
+    if weighted:
         complete &= columns[-1] > 0
     times = None
     if time is not None:
-        values, _, per_day = as_ticks(flat(time))
-        times = Times(values, None if absent is None else flat(absent), per_day if time.dtype.kind in "mM" else None)
+        part = data.keys[0].map(flat)
+        values, _, per_day = as_ticks(part)
+        wall_clock = None if part.wall_clock is None else part.wall_clock.view(np.int64)
+        times = Times(values, part.absent(), per_day if part.values.dtype.kind in "mM" else None, wall_clock)
     series = np.repeat(np.arange(math.prod(shape), dtype=np.int32), rows)
-    units = units and units._replace(origin=units.origin[:, series])
+    units = units and units._replace(origin=np.asarray(units.origin)[:, series])
     windows = windows_of(rule, Labels(series, math.prod(shape)), times)
-    source, least = ArraySource(columns, weights is not None), rule.least_rows(spec.terms)
-    found = fit_windows(
-        spec._replace(single=False), source, windows, None if complete.all() else complete, least, units
-    )
-    return Statistics(spec, Fitted(found, None), (*shape, rows), Delivery.for_inputs(given, spec.single))
+    source, least = ArraySource(columns, weighted), rule.least_rows(spec.terms)
+    found = fit_windows(spec, source, windows, None if complete.all() else complete, least, units)
+
+    result = RollingStatistics(spec, Fitted(found, None), (*shape, rows), deliver)
+    decay = {} if halflife is None else {"halflife": halflife}
+    result.__dict__.update(_notes=Notes.of(data), _options={"window": window, **decay, "min_obs": least, "lag": lag})
+    return result

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from jaxols.runtime.context import usual_promotion
+
 _SERIES_TERMS = 12
 _EXPANSION_TERMS = 7
 _NEWTON_STEPS = 6
@@ -109,11 +111,13 @@ def _log_p(t: Array, df: Array) -> Array:
     return jnp.where(jnp.isnan(t) | ~(df > 0), jnp.nan, jnp.where(jnp.isinf(t), -jnp.inf, log_p))
 
 
+@usual_promotion()
 def _along_t(tangent: Array, _: Array, t: Array, df: Array) -> Array:
     t = jnp.where(jnp.isfinite(t) & (df > 0), t, 0)
     return -jnp.sign(t) * _log_tail_and_slope(jnp.where(t == 0, 1, jnp.abs(t)), _bounded(df))[1] * tangent
 
 
+@usual_promotion()
 def _along_df(tangent: Array, _: Array, t: Array, df: Array) -> Array:
     slope = jax.jvp(lambda df: _log_p(t, df), (df,), (jnp.ones_like(df),))[1]
     return jnp.where(jnp.isfinite(slope), slope, 0) * tangent

@@ -106,7 +106,9 @@ def loadings(model: Model, directions: Array) -> Array:
 def entangled(model: Model, directions: Array) -> Array:
     """(functions, p, fits): whether a function moves with the dependency of each aliased term."""
     design = model.solution.design
-    noise = small.matvec(small.transpose(design.upper**2), design.noise)
+    # The margin is wide, except for a column so coarsely rounded that this would hide real differences.
+    is_coarse = (design.spread > 0) & (design.noise > 1e-7 * design.spread)
+    noise = small.matvec(small.transpose(design.upper**2), jnp.where(is_coarse, design.noise / 25**2, design.noise))
     slack = 100 * safe.sqrt(ALIASED**2 * jnp.abs(design.spread) + noise)
     length = safe.sqrt(small.total(loadings(model, directions) ** 2, 1))
     return ~design.kept & (jnp.abs(directions) > slack * length[:, None])

@@ -3,6 +3,7 @@
 The conventions are those of R's sandwich package; docs/inference.md gives the formulas.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -13,6 +14,7 @@ from jax import lax
 
 from jaxols.inference import basis
 from jaxols.inference.basis import Meat
+from jaxols.messages import counted
 from jaxols.runtime import safe
 from jaxols.runtime.chunks import each
 from jaxols.runtime.context import Array, Tree, bind, is_traced
@@ -22,6 +24,10 @@ from jaxols.solver.driver import Layout, Terms
 from jaxols.solver.state import Rows, Solution
 
 _NAMES = ("classical", "HC0", "HC1", "HC2", "HC3")
+_SHORT_RUN = 64
+
+SPARE_LAGS = 1000
+"""Lags up to this are allowed on any number of rows, so that one HAC can serve series of many lengths."""
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -93,6 +99,15 @@ def checked(cov: Covariance) -> Covariance:
     raise ValueError(f"cov must be one of {names}, jaxols.Cluster(...) or jaxols.HAC(lags), not {cov!r}")
 
 
+def check_lags(cov: Covariance, rows: int) -> None:
+    """Refuse a HAC whose lags reach far beyond the `rows` of the longest fit. Each lag costs as much as a row."""
+    if isinstance(cov, HAC) and cov.lags > max(rows, SPARE_LAGS):
+        raise ValueError(
+            f"HAC has {cov.lags:,} lags, but the longest fit has {counted(rows, 'row')}. Use fewer lags than rows; "
+            f"Newey and West's rule gives {int(4 * (rows / 100) ** (2 / 9))}."
+        )
+
+
 class RowLayout(Layout, Protocol):
     """A layout that also knows how the rows of a fit relate to each other."""
 
@@ -145,14 +160,28 @@ def _pinned_terms(rows: Rows, solution: Solution) -> Array:
     return Q.gram(weights * leverage(solution, Q, weights)[1].astype(Q.column(0).dtype))[0]
 
 
+def _moving_sum(scores: Array, length: int) -> Array:
+    """The sum of each run of `length` rows. Long ones are sums of shorter ones, so each costs 2√length additions."""
+
+    def added(values: Array, count: int, step: int = 1) -> Array:
+        window, apart = (1, count, 1)[: values.ndim], (1, step, 1)[: values.ndim]
+        return lax.reduce_window(values, 0.0, lax.add, window, (1,) * values.ndim, "VALID", window_dilation=apart)
+
+    if length <= _SHORT_RUN:
+        return added(scores, length)
+    step = math.isqrt(length)
+    count, rest = divmod(length, step)
+    sums = added(added(scores[:, : scores.shape[1] - rest], step), count, step)
+    return sums + added(scores[:, count * step :], rest) if rest else sums
+
+
 def _bartlett_gram(lags: int, block: Block) -> Array:
     """Bartlett's weights are the overlaps of moving sums, so this is one Gram matrix for any number of lags."""
 
     def moving_sum(scores: Array) -> Array:
         if lags < small.NARROW:
             return sum((scores[:, i : i - lags or None] for i in range(1, lags + 1)), scores[:, : -lags or None])
-        window = (1, lags + 1, 1)[: scores.ndim]
-        return lax.reduce_window(scores, 0.0, lax.add, window, (1,) * scores.ndim, "VALID")
+        return _moving_sum(scores, lags + 1)
 
     return block.apply(moving_sum).gram(None)[0] / (lags + 1)
 

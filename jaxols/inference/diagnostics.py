@@ -1,18 +1,19 @@
 """Influence of each row, residual tests and collinearity. Nothing here forms an n × n matrix."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxols.inference import basis, estimates
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import RowLayout, decompose, leverage
 from jaxols.runtime import safe
 from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, bind
+from jaxols.runtime.context import Array, bind, computing, is_traced, on_device
 from jaxols.solver import passes, small
 from jaxols.solver.elimination import Floors, eliminate
-from jaxols.solver.state import Limits, Rows, Spec
+from jaxols.solver.state import Limits, Rows, Solution, Spec, Todo
 
 
 class Influence(NamedTuple):
@@ -45,6 +46,39 @@ def influence(rows: Rows, model: Model) -> Influence:
         cooks_d=standard**2 * h / ((1 - h) * design.rank[:, None]),
     )
     return Influence(*(safe.or_nan(rows.valid & model.usable[:, None], values) for values in result))
+
+
+def _identifying_terms(rows: Rows, solution: Solution) -> list[Array]:
+    Q, residual, weights = decompose(rows, solution)
+    return Q.sums(passes.row_count(rows), leverage(solution, Q, weights)[0], weights * residual**2)
+
+
+def _are_foreign(model: Model, sums: list[Array]) -> Array:
+    """Whether rows differ from a fit's own in their count, total leverage or RSS, by more than any rounding."""
+    (design, response, _), (count, leverages, rss) = model.solution, sums
+    rounding = jnp.finfo(design.norms.dtype).eps
+    share = 1e-3 + 1e6 * rounding
+    has_same_count = jnp.abs(count - design.nobs) <= 8 * rounding * design.nobs
+    has_same_design = jnp.abs(leverages - design.rank) <= share * design.rank
+    size = response.tss + small.total(response.coef**2 * design.spread)
+    floor = rounding**0.5 * size + (1e3 * rounding * response.shift * response.scale) ** 2 * design.norms[0]
+    has_same_rss = jnp.abs(rss - response.rss) <= share * response.rss + floor
+    return model.usable & ~(has_same_count & has_same_design & has_same_rss)
+
+
+def model_of_own_rows(layout: RowLayout, model: Model) -> Model:
+    """`model`, with NaN results for a fit that was not made on these rows. If none was, they are refused."""
+    model = model._replace(meat=None)
+    foreign = each(_are_foreign, model, layout.total(_identifying_terms, model.solution))
+    xp: Any = jnp if on_device(foreign) else np
+    with computing(foreign):
+        if not is_traced(foreign) and foreign.any() and (foreign | ~model.usable).all():
+            raise ValueError(
+                "these are not the X, y and weights that were fitted. For new rows use predict. If the fit left out "
+                "rows that have no cluster or time, give those a weight of 0."
+            )
+        todo = xp.where(foreign, np.int8(Todo.REPEAT), model.solution.todo)
+    return model._replace(solution=model.solution._replace(todo=todo))
 
 
 class Diagnostics(NamedTuple):

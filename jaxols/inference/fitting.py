@@ -11,10 +11,9 @@ from jaxols.inference.estimates import ROUGH, Estimates, estimate, estimate_at_o
 from jaxols.inference.status import Status
 from jaxols.runtime.chunks import cut, each, replace_fits
 from jaxols.runtime.context import Array, bind
+from jaxols.runtime.memory import ONE_MATRIX_COLUMNS
 from jaxols.solver import driver
 from jaxols.solver.state import FirstPass, Solution, Spec
-
-_CHEAP_COLUMNS = 40  # up to here, a factorisation costs less to repeat than to store
 
 
 class Amended(NamedTuple):
@@ -61,7 +60,7 @@ def finish(layout: RowLayout, solution: Solution, weighted: bool, cov: Covarianc
 
 def shortcut(spec: Spec, cov: Covariance) -> Callable[[FirstPass, Units | None], Estimates] | None:
     """The function from a first pass to estimates, if those may be all that a batch needs."""
-    return bind(estimate_at_once, spec) if cov == "classical" and spec.columns <= _CHEAP_COLUMNS else None
+    return bind(estimate_at_once, spec) if cov == "classical" and spec.columns <= ONE_MATRIX_COLUMNS else None
 
 
 def fit_layout(

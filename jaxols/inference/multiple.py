@@ -1,36 +1,72 @@
 """p-values adjusted for many tests."""
 
-from typing import Any
+import math
+from numbers import Integral
+from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxols.runtime.context import Array, computing, on_device
+from jaxols.runtime.context import Array, computing, is_traced, on_device
+from jaxols.runtime.intake.meanings import as_numbers, is_narrow_float
 from jaxols.runtime.outputs import Delivery
 
 METHODS = ("bh", "holm", "bonferroni")
 
 
-def adjust_p(p: ArrayLike, method: str = "bh", axis: int | None = 0) -> Array:
-    """Adjust p-values along `axis` (all of them, if None). NaN stays NaN and is not counted as a test.
+def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Literal["fits"] | None = "fits") -> Array:
+    """Adjust p-values for many tests. Missing ones stay NaN, and are not counted as tests.
 
-    `method` is "bh" (Benjamini-Hochberg), "holm" or "bonferroni". For `fit.p_value` of shape (fits, terms),
-    the default axis adjusts each term across the fits.
+    Args:
+        p: values from 0 to 1. Any other is refused, or under a transform is NaN.
+        method: "bh" (Benjamini-Hochberg), "holm" or "bonferroni".
+        axis: the axis or axes that make one family of tests, or None for all. By default `p` is (..., terms), as
+            `fit.p_value` is, and each term is adjusted across all the fits. A `p` with one axis is one family.
 
     >>> adjust_p([0.001, 0.02, np.nan, 0.5]).round(3).tolist()
     [0.003, 0.03, nan, 0.5]
     """
+    values = as_numbers("p", p)
+    deliver = Delivery.for_inputs(p if isinstance(p, jax.Array) else values, is_narrow_float(values.dtype))
+    axes = _axes(axis, values.ndim)
+    xp: Any = jnp if on_device(values) else np
+    with computing(values):
+        values = values.astype(float)
+        is_outside = (values < 0) | (values > 1)
+        if is_traced(values):
+            values = jnp.where(is_outside, jnp.nan, values)
+        elif is_outside.any():
+            least, most = xp.nanmin(values), xp.nanmax(values)
+            hint = " For log p-values, pass their np.exp." if most <= 0 else ""
+            raise ValueError(f"p-values must be in [0, 1], but one is {least if least < 0 else most:g}.{hint}")
+    return deliver(adjusted(values, method, axes))
+
+
+def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None or (isinstance(axis, str) and axis == "fits"):
+        return tuple(range(ndim if axis is None or ndim == 1 else ndim - 1))
+    given = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+    axes = {int(one) % ndim for one in given if isinstance(one, Integral) and -ndim <= int(one) < ndim}
+    if not given or len(axes) < len(given):
+        raise ValueError(f"axis must be None, or one or more different axes of p, which has {ndim}, not {axis!r}")
+    return tuple(sorted(axes))
+
+
+def adjusted(p: Array, method: str, axes: tuple[int, ...]) -> Array:
+    """Floating-point p-values, adjusted in families that each span `axes`."""
     if not isinstance(method, str) or method.lower() not in METHODS:
         raise ValueError(f"the adjustment must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
-    deliver = Delivery.for_inputs(p, getattr(p, "dtype", None) == np.float32)
     xp: Any = jnp if on_device(p) else np  # NumPy sorts host arrays many times faster than XLA
+    others = p.ndim - len(axes)
+    last = tuple(range(others, p.ndim))
     with computing(p):
-        values = xp.asarray(p, float)
-        lined_up = values.reshape(-1) if axis is None else xp.moveaxis(values, axis, -1)
-        adjusted = xp.minimum(_adjust(xp, lined_up, method.lower()), 1)
-        return deliver(adjusted.reshape(values.shape) if axis is None else xp.moveaxis(adjusted, -1, axis))
+        moved = xp.moveaxis(p, axes, last)
+        families = moved.reshape(*moved.shape[:others], math.prod(moved.shape[others:]))
+        found = xp.minimum(_adjust(xp, families, method.lower()), 1)
+        return xp.moveaxis(found.reshape(moved.shape), last, axes)
 
 
 def _adjust(xp: Any, p: Array, method: str) -> Array:

@@ -12,7 +12,9 @@ from jaxols.distributions import student
 from jaxols.inference import estimates, linear
 from jaxols.inference.basis import Model
 from jaxols.inference.fitting import Fitted
-from jaxols.runtime import safe
+from jaxols.inference.multiple import adjusted
+from jaxols.messages import counted
+from jaxols.runtime import memory, safe
 from jaxols.runtime.chunks import each
 from jaxols.runtime.context import Array, Tree, bind, computing, is_traced, on_device
 from jaxols.runtime.outputs import Delivery
@@ -100,9 +102,9 @@ def prediction(fitted: Array, error: Array, sigma: Array, critical: Array, weigh
     if kind not in ("confidence", "prediction"):
         raise ValueError(f"interval must be 'confidence', 'prediction' or None, not {kind!r}")
     xp: Any = jnp if on_device(fitted) else np
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with computing(fitted), np.errstate(divide="ignore", invalid="ignore"):
         noise = sigma if weights is None else sigma / xp.sqrt(weights)
-    width = error if kind == "confidence" else xp.hypot(error, noise)
+        width = error if kind == "confidence" else xp.hypot(error, noise)
     return Prediction(fitted, error, *interval(fitted, width, critical))
 
 
@@ -115,6 +117,20 @@ def check_restrictions(weights: Array) -> None:
         matrix = matrix / np.abs(matrix).max(axis, keepdims=True, initial=np.finfo(float).tiny)
     if not np.isfinite(matrix).all() or not len(matrix) or np.linalg.matrix_rank(matrix) < len(matrix):
         raise ValueError("a restriction is empty, not finite, or follows from the others: leave it out")
+
+
+def _widened(values: Array) -> Array:
+    """A statistic as float64 unless it is traced, so that its p-value does not underflow."""
+    if values.dtype != np.float32 or is_traced(values):
+        return values
+    with computing(values):
+        return values.astype(np.float64)
+
+
+def _with_wide_p_value(test: linear.Test) -> linear.Test:
+    if test.p_value.dtype != np.float32 or is_traced(test):
+        return test
+    return test._replace(p_value=each(estimates.f_p_value, _widened(test.f_value), test.df_num, test.df_den))
 
 
 def _fits_first(shape: tuple[int, ...], array: Array) -> Array:
@@ -143,18 +159,31 @@ class Statistics:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a fit is immutable, so {name!r} cannot be set")
 
-    def _public(self, tree: Tree) -> Tree:
+    def _public(self, tree: Tree, deliver: Delivery | None = None) -> Tree:
         """Results as callers see them: the batch's axes first, and of the promised type."""
+        deliver = deliver or self._deliver  # which depends on the caller's x64 flag, so it comes before `computing`
         if isinstance(tree, np.ndarray):
-            return self._deliver(_fits_first(self._shape, tree))
+            return deliver(_fits_first(self._shape, tree))
         with computing(tree):
-            return jax.tree.map(lambda array: self._deliver(_fits_first(self._shape, array)), tree)
+            return jax.tree.map(lambda array: deliver(_fits_first(self._shape, array)), tree)
 
-    def _per_term(self, name: str, values: Array) -> Array:
-        if self._fitted.ready is None:
-            return self._public(values)
+    def _public_p(self, values: Array) -> Array:
+        """As `_public`, for p-values."""
+        return self._public(values, self._deliver.for_p_values(values))
+
+    def _public_tests(self, tests: Any) -> Any:
+        """As `_public`, for a named tuple of statistics and their p-values."""
+        return tests._make(
+            self._public_p(values) if name.endswith(("p_value", "_p")) else self._public(values)
+            for name, values in tests._asdict().items()
+        )
+
+    def _per_term(self, name: str, values: Array, deliver: Delivery) -> Array:
+        ready = self._fitted.ready
+        if ready is None or ready[name].dtype != values.dtype:
+            return self._public(values, deliver)
         with computing(values):
-            return self._deliver(self._fitted.ready[name].reshape(*self._shape, len(values)))
+            return deliver(ready[name].reshape(*self._shape, len(values)))
 
     @lazy
     def _model(self) -> Model:
@@ -169,9 +198,9 @@ class Statistics:
     @lazy
     def _p_value(self) -> Array:
         found = self._fitted.estimates
-        if found.p_value is not None:
+        if found.p_value is not None and found.p_value.dtype == np.float64:
             return found.p_value
-        return each(estimates.p_value, found.coef, found.std_error, self._df_test)
+        return each(estimates.p_value, _widened(found.coef), _widened(found.std_error), self._df_test)
 
     @lazy
     def _goodness(self) -> estimates.Goodness:
@@ -184,9 +213,9 @@ class Statistics:
     def _overall(self) -> tuple[Array, Array]:
         if self._fitted.meat is not None:
             test = each(bind(linear.test_terms_from, self._spec, int(self._spec.intercept)), self._model)
-            return test.f_value, test.p_value
+            return test.f_value, _with_wide_p_value(test).p_value
         f, slopes = self._goodness.f_value, self._fitted.estimates.rank - int(self._spec.intercept)
-        return f, each(estimates.f_p_value, f, slopes, self._df_test)
+        return f, each(estimates.f_p_value, _widened(f), slopes, self._df_test)
 
     def _critical(self, level: float) -> Array:
         return critical_value(level, self._df_test, self._fitted.estimates.sigma.dtype)
@@ -201,26 +230,37 @@ class Statistics:
         value, error = each(bind(linear.contrast, self._spec), self._model, weights)
         with computing(value):
             value = value - offsets
-        p = each(estimates.p_value, value, error, self._df_test)
+        p = each(estimates.p_value, _widened(value), _widened(error), self._df_test)
         return Contrast(value, error, t_value(value, error), p, *interval(value, error, critical))
 
     def _test(self, weights: Array, targets: Array) -> linear.Test:
-        return each(bind(linear.test, self._spec), self._model, weights, targets)
+        return _with_wide_p_value(each(bind(linear.test, self._spec), self._model, weights, targets))
+
+    def _compared_with(self, smaller: estimates.Estimates) -> linear.Test:
+        return _with_wide_p_value(each(linear.compare, self._fitted.estimates, smaller))
+
+    def p_adjusted(self, method: str = "bh") -> Array:
+        """`p_value`, adjusted for testing each term in all the fits. A NaN is not counted as a test.
+
+        `method` is "bh" (Benjamini-Hochberg), "holm" or "bonferroni".
+        """
+        return self._public_p(adjusted(self._p_value, method, axes=(1,)))
 
     def conf_int(self, level: float = 0.95) -> Array:
         """The lower and upper confidence limits of each term, (..., k, 2)."""
         low, high = self._interval(level)
         with computing(low):
-            return self._public((jnp if on_device(low) else np).stack([low, high], 1))
+            limits = (jnp if on_device(low) else np).stack([low, high], 1)
+        return self._public(limits)
 
     @lazy
     def coef(self) -> Array:
         """The coefficients; NaN for a term that cannot be estimated."""
-        return self._per_term("coef", self._fitted.estimates.coef)
+        return self._per_term("coef", self._fitted.estimates.coef, self._deliver)
 
     @lazy
     def std_error(self) -> Array:
-        return self._per_term("std_error", self._fitted.estimates.std_error)
+        return self._per_term("std_error", self._fitted.estimates.std_error, self._deliver)
 
     @lazy
     def t_value(self) -> Array:
@@ -229,7 +269,7 @@ class Statistics:
     @lazy
     def p_value(self) -> Array:
         """Two-sided, from the t distribution."""
-        return self._per_term("p_value", self._p_value)
+        return self._per_term("p_value", self._p_value, self._deliver.for_p_values(self._p_value))
 
     @lazy
     def log_p_value(self) -> Array:
@@ -259,7 +299,8 @@ class Statistics:
         if self._fitted.estimates.discounted is not None:
             return self._public(self._df_test)
         with computing(self._df_test):
-            return self._public(self._df_test.astype(int))
+            whole = self._df_test.astype(int)
+        return self._public(whole)
 
     @lazy
     def rss(self) -> Array:
@@ -286,7 +327,7 @@ class Statistics:
 
     @lazy
     def f_p_value(self) -> Array:
-        return self._public(self._overall[1])
+        return self._public_p(self._overall[1])
 
     @lazy
     def loglik(self) -> Array:
@@ -309,4 +350,7 @@ class Statistics:
     def vcov(self) -> Array:
         """The covariance of the coefficients, (..., k, k)."""
         errors = self._fitted.estimates.std_error
+        if isinstance(errors, np.ndarray) and self._fitted.state is not None:
+            job = f"the covariance matrices of {counted(errors.shape[1], 'fit')}"
+            memory.require(8 * len(errors) * errors.size, f"holding {job}", "Use std_error or contrast instead.")
         return self._public(each(bind(linear.covariance, self._spec), self._model, errors))

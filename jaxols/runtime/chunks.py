@@ -29,6 +29,8 @@ from jaxols.runtime.context import (
     on_device,
     platform,
 )
+from jaxols.runtime.forks import check_not_forked
+from jaxols.runtime.memory import require
 from jaxols.runtime.packing import Packed, packing
 from jaxols.runtime.unrolling import unrolled
 
@@ -75,8 +77,13 @@ def free_threads() -> int:
     return 1 if hasattr(_thread, "pooled") else _thread_count()
 
 
-@cache
 def _pool() -> ThreadPoolExecutor:
+    check_not_forked()
+    return _started_pool()
+
+
+@cache
+def _started_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_thread_count(), "jaxols", lambda: setattr(_thread, "pooled", True))
 
 
@@ -118,11 +125,12 @@ def staging(slot: object, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarra
 
 def run(kernel: Callable[..., Tree], *arguments: Tree) -> Tree:
     """Compile and run `kernel` on host arrays, and wait for its results."""
+    on_cpu = platform() == "cpu"
     with eagerly():
         results = compiled_alone(packing(kernel))(*arguments)
         if isinstance(results, Packed):
             return results.unpacked()
-        return jax.tree.map(np.asarray, results) if platform() == "cpu" else jax.device_get(results)
+        return jax.tree.map(np.asarray, results) if on_cpu else jax.device_get(results)
 
 
 def padded(leaf: np.ndarray, length: int) -> np.ndarray:
@@ -161,6 +169,8 @@ def trimmed(tree: Tree, fits: int) -> Tree:
 def _allocate(layouts: list[tuple[tuple[int, ...], np.dtype]], zeroed: bool) -> list[np.ndarray]:
     """Aligned arrays from one allocation. NumPy asks for huge pages from 4 MB on, and those fault far less."""
     sizes = [-(-math.prod(shape) * dtype.itemsize // ALIGNMENT) * ALIGNMENT for shape, dtype in layouts]
+    # What further passes and later statistics will need is not known when a job starts.
+    require(sum(sizes), "the next step", "Fit a part of the batch at a time.")
     memory = (np.zeros if zeroed else np.empty)(sum(sizes) + ALIGNMENT, np.uint8)
     starts = itertools.accumulate(sizes, initial=-memory.ctypes.data % ALIGNMENT)
     return [np.ndarray(shape, dtype, memory, start) for (shape, dtype), start in zip(layouts, starts, strict=False)]

@@ -1,7 +1,7 @@
 """Precision and device for a computation, without touching JAX's global configuration."""
 
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any, TypeAlias
 
@@ -9,6 +9,8 @@ import jax
 import jax.core
 import jax.experimental
 import numpy as np
+
+from jaxols.runtime.forks import check_not_forked
 
 Array: TypeAlias = Any
 """A NumPy array on the host, a JAX array on a device, or a tracer."""
@@ -48,6 +50,21 @@ def is_partitioned(tree: Tree) -> bool:
     return any(mesh.size > 1 and not mesh.manual_axes for mesh in meshes)
 
 
+@contextmanager
+def usual_promotion() -> Iterator[None]:
+    """NumPy's rules for mixing ranks and types. A caller's stricter ones are meant for the caller's own code.
+
+    A derivative rule needs this too, as a decorator: it is traced after the call that it belongs to has returned.
+    """
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def _is_strict() -> bool:
+    config: Any = jax.config
+    return config.jax_numpy_rank_promotion != "allow" or config.jax_numpy_dtype_promotion != "standard"
+
+
 class eagerly(AbstractContextManager[None]):
     """Compute now and with float64 available, whatever the caller's flag and transforms. Per thread."""
 
@@ -55,15 +72,23 @@ class eagerly(AbstractContextManager[None]):
         self._precision, self._now = _enable_x64(True), jax.core.eval_context()
         self._precision.__enter__()
         self._now.__enter__()
+        self._promotion = usual_promotion() if _is_strict() else None
+        if self._promotion:
+            self._promotion.__enter__()
 
     def __exit__(self, *_: object) -> None:
+        if self._promotion:
+            self._promotion.__exit__(None, None, None)
         self._now.__exit__(None, None, None)
         self._precision.__exit__(None, None, None)
 
 
 def computing(tree: Tree) -> AbstractContextManager[Any]:
     """The context for work on `tree`. Under a caller's transform, switching x64 on is unreliable."""
-    return nullcontext() if is_traced(tree) else eagerly()
+    if not on_device(tree):
+        return eagerly()
+    check_not_forked()
+    return usual_promotion() if is_traced(tree) else eagerly()
 
 
 def chosen_device() -> Any:
@@ -73,6 +98,7 @@ def chosen_device() -> Any:
 
 def platform() -> str:
     """Where new work runs: "cpu", "gpu" or "tpu"."""
+    check_not_forked()
     device = chosen_device()
     return jax.default_backend() if device is None else getattr(device, "platform", device)
 

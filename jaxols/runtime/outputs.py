@@ -9,6 +9,13 @@ import jax
 import numpy as np
 
 from jaxols.runtime.context import Array, Tree, computing, is_traced, on_device, x64_enabled
+from jaxols.runtime.forks import check_not_forked
+
+
+def read_only(array: Array) -> np.ndarray:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 class Delivery(NamedTuple):
@@ -21,6 +28,12 @@ class Delivery(NamedTuple):
             return cls(single=True, as_jax=True)
         return cls(single, as_jax=x64_enabled() or (single and on_device(inputs)))
 
+    def for_p_values(self, values: Array) -> "Delivery":
+        """float32 would round a p-value under 1e-38 to 0, so they are float64 unless they are traced."""
+        if not self.single or is_traced(values):
+            return self
+        return Delivery(single=False, as_jax=self.as_jax and x64_enabled())
+
     def __call__(self, array: Array) -> Array:
         if not (self.single or self.as_jax) and type(array) is np.ndarray and not array.flags.writeable:
             return array
@@ -30,8 +43,7 @@ class Delivery(NamedTuple):
         if isinstance(array, jax.Array) and (self.as_jax or is_traced(array) or not array.is_fully_addressable):
             return array
         if self.as_jax:
+            check_not_forked()
             with computing(array):
                 return jax.device_put(array)
-        view = np.asarray(array).view()
-        view.flags.writeable = False
-        return view
+        return read_only(array)

@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, custom_jvp
 
+from jaxols.runtime.context import usual_promotion
+
 
 def inverse(x: Array, defined: Array) -> Array:
     """1 / x, and 0 where it is not `defined`."""
@@ -21,6 +23,7 @@ def divide(a: Array, b: Array) -> Array:
 
 
 @divide.defjvp
+@usual_promotion()
 def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """Without b², which can underflow."""
     (a, b), (da, db), quotient = primals, tangents, divide(*primals)

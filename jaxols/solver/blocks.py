@@ -21,15 +21,28 @@ _RUN = 512  # a CPU adds in sequence, so longer sums go in stages to bound their
 def sum_rows(terms: list[Array]) -> list[Array]:
     """The sums over the last axis, in one reduction: XLA then reads the rows once and stores no product."""
     terms = list(jnp.broadcast_arrays(*terms))
-    *lead, rows = terms[0].shape
-    if rows > 2 * _RUN and platform() != "gpu" and not is_partitioned(terms):
-        whole = rows - rows % _RUN
-        sums = sum_rows(sum_rows([t[..., :whole].reshape(*lead, whole // _RUN, _RUN) for t in terms]))
-        if whole == rows:
-            return sums
-        return list(map(jnp.add, sums, sum_rows([t[..., whole:] for t in terms])))
+    if terms[0].shape[-1] <= 2 * _RUN or is_partitioned(terms):
+        return _at_once(terms)
+    if platform() != "gpu":
+        return _in_stages(terms)
+    # A trace cannot see that its arrays are committed to the CPU, so the compiler chooses.
+    return lax.platform_dependent(terms, cpu=_in_stages, default=_at_once)
+
+
+def _at_once(terms: list[Array]) -> list[Array]:
     zeros = [jnp.zeros((), t.dtype) for t in terms]
-    return lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), (len(lead),))
+    return list(lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), (terms[0].ndim - 1,)))
+
+
+def _in_stages(terms: list[Array]) -> list[Array]:
+    *lead, rows = terms[0].shape
+    if rows <= 2 * _RUN:
+        return _at_once(terms)
+    whole = rows - rows % _RUN
+    sums = _in_stages(_at_once([t[..., :whole].reshape(*lead, whole // _RUN, _RUN) for t in terms]))
+    if whole == rows:
+        return sums
+    return list(map(jnp.add, sums, _at_once([t[..., whole:] for t in terms])))
 
 
 @sum_rows.defjvp

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.runtime import safe
-from jaxols.runtime.context import Array, Tree
+from jaxols.runtime.context import Array, Tree, usual_promotion
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Matrix, cross
 from jaxols.solver.state import Rows, Solution, Spec
@@ -30,6 +30,7 @@ def differentiable(
     solve = jax.custom_jvp(solver)
 
     @solve.defjvp
+    @usual_promotion()
     def rule(primals: tuple[Tree], tangents: tuple[Tree]) -> tuple[Solution, Solution]:
         solution, rows = solve(*primals), rows_of(*primals)
         settled = jax.tree.map(lambda a: jnp.where(solution.todo == 0, a, jnp.zeros_like(a)), solution)

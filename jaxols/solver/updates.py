@@ -11,6 +11,8 @@ from jaxols.solver.elimination import Floors, eliminate
 from jaxols.solver.passes import Misfit
 from jaxols.solver.state import ALIASED, Design, FirstPass, Limits, Response, Solution, Spec, Todo, beside
 
+_FLOAT32_EPS = 2.0**-23
+
 
 def _todo(*conditions: tuple[Array, Todo]) -> Array:
     """The first step whose condition holds."""
@@ -33,6 +35,17 @@ def _means(spec: Spec, gram: Array) -> Array:
     return small.with_first(jnp.zeros_like(gram[0, 0]), gram[0] * safe.inverse(gram[0, 0], gram[0, 0] > 0))
 
 
+def _noise(spec: Spec, limits: Limits, raw: Array, spread: Array) -> Array:
+    """A bound on the squared norm of each column's rounding errors, from its `raw` and centred squared norms."""
+    rounding = np.maximum(spec.rounding, limits.eps).astype(raw.dtype)[:, None]
+    noise = (2 * rounding) ** 2 * raw
+    if (is_half := rounding > _FLOAT32_EPS).any():
+        # Ordinary data, such as years, may span few half-precision values. Rounding cannot make a constant vary.
+        most = jnp.maximum(spread / 4, (2 * _FLOAT32_EPS) ** 2 * raw)
+        noise = jnp.where(is_half, jnp.minimum(noise, most), noise)
+    return jnp.minimum(noise, limits.huge**2)
+
+
 def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
     """What a pass with U = I says before any elimination: the frame, counts and column norms."""
     frame, sums, _ = first
@@ -47,7 +60,6 @@ def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
     raw = norms
     if spec.intercept:
         raw = small.with_first(zeros[0], spread + norms[0] * (shift * scale + mean) ** 2)
-    rounding = np.maximum(spec.rounding, limits.eps).astype(gram.dtype)[:, None]
     design = Design(
         shift=shift[:-1],
         scale=scale[:-1],
@@ -55,7 +67,7 @@ def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
         upper=small.identity(spec.terms, gram.dtype),
         norms=norms[:-1],
         spread=spread[:-1],
-        noise=jnp.minimum((2 * rounding) ** 2 * raw, limits.huge**2)[:-1],
+        noise=_noise(spec, limits, raw, spread)[:-1],
         nobs=norms[0] if sums.nobs is None else sums.nobs,
         log_weight=zeros[0] if sums.log_weight is None else sums.log_weight,
     )

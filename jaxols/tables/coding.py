@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxols.messages import quoted
-from jaxols.runtime.memory import physical_memory
+from jaxols.runtime.free_memory import available_memory
 from jaxols.tables.expressions import Categorical, Factor, Numeric
 from jaxols.tables.formula import Formula
 from jaxols.tables.reading import Values
@@ -115,7 +115,7 @@ def _part(factor: Factor, values: Numeric | Categorical, levels: pa.Array | None
 
 
 def _check_size(widths: Mapping[str, int], terms: int, fits: int) -> None:
-    needed, available = fits * (terms + 1) ** 2 * _BYTES_PER_ENTRY, physical_memory()
+    needed, available = fits * (terms + 1) ** 2 * _BYTES_PER_ENTRY, available_memory()
     if terms <= MAX_TERMS and (needed <= available or not widths):
         return
     widest = max(widths, key=widths.__getitem__)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from jaxols.files import Files
 from jaxols.inference.covariance import HAC
-from jaxols.runtime.memory import physical_memory
+from jaxols.runtime.free_memory import available_memory
 from jaxols.tables import frames
 from jaxols.tables.frames import Frame
 from jaxols.tables.in_memory import InMemory
@@ -72,7 +72,7 @@ def _loaded(what: str, batches: Iterator[pa.Table]) -> Frame:
     for table in batches:
         tables.append(table)
         size += table.nbytes
-        if size > physical_memory() // 2:
+        if size > available_memory() // 2:
             raise ValueError(f"{what} needs its columns in memory, and these files hold more than half of it")
     return Frame(pa.concat_tables(tables), as_pandas=True)
 

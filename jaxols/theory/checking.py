@@ -19,7 +19,8 @@ from jaxols.theory.report import Report
 def on_host(**arrays: Any) -> dict[str, np.ndarray]:
     if is_traced(arrays):
         raise TypeError("a check reads the values of its data, so it cannot run under jit, vmap or grad")
-    return {name: np.asarray(numbers(name, value)) for name, value in arrays.items() if value is not None}
+    found = numbers({name: value for name, value in arrays.items() if value is not None})
+    return {name: np.asarray(array) for name, array in found.items()}
 
 
 def on_device_of(X: Any) -> AbstractContextManager[Any]:

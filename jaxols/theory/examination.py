@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.arrays.ols import ols
-from jaxols.runtime import chunks
+from jaxols.runtime import chunks, memory
 from jaxols.runtime.context import Array, eagerly, platform
 from jaxols.theory.identities import IDENTITIES, Gap
 from jaxols.theory.notation import is_narrow, is_single, working_dtype
@@ -16,6 +16,7 @@ from jaxols.theory.report import Report
 from jaxols.theory.tally import Tally
 
 _LEAST_ROWS, _LEAST_FITS = 32, 64  # smaller problems share one program
+_MATRICES = 8  # the identities of one fit take about the memory of so many fits
 _MANY_ROWS = 2**15  # from here on, padding costs more than compiling
 
 
@@ -75,6 +76,7 @@ class Examination:
     def __init__(self, X: np.ndarray, y: np.ndarray, coef: np.ndarray | None = None) -> None:
         if X.shape[-1] == 0:
             raise ValueError("there is nothing to check: X has no columns")
+        memory.check_fits(X.shape[-1], _MATRICES)
         self._terms, self._tally = X.shape[-1], Tally()
         single = is_single(X, y)
         self._X_dtype, self._y_dtype = (np.float32 if single or is_narrow(a) else np.float64 for a in (X, y))

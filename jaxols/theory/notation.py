@@ -6,22 +6,30 @@ from functools import partial, wraps
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxols.arrays import inputs
 from jaxols.runtime.context import Array, Tree, computing, is_traced, x64_enabled
+from jaxols.runtime.intake import meanings
+from jaxols.runtime.intake.alignment import LabelledAxes, check_aligned
 from jaxols.runtime.outputs import Delivery
 
 # A symbol has the same axes in every formula: n rows and k terms.
 _AXES = {"X": "nk", "x": "n", "y": "n", "v": "n", "beta": "k", "coef": "k", "a": "k", "b": "k", "A": "kk", "sigma": ""}
 
 
-def numbers(name: str, value: Any) -> Array:
-    array = inputs.as_array(name, value)
-    if array.dtype.kind in "mM":
-        raise TypeError(f"{name} must hold numbers, not times: subtract a date and divide by a duration")
-    return array
+def numbers(arguments: dict[str, Any]) -> dict[str, Array]:
+    """Each argument as an array, once the labels of their rows, and those of their terms, are found to agree."""
+    given = {name: meanings.numbers(name, value) for name, value in arguments.items()}
+    for letter, counts in (("n", "rows"), ("k", "terms")):
+        lines = []
+        for name, argument in given.items():
+            own = _AXES.get(name, "n")
+            if letter in own and len(argument.axes) >= len(own):
+                at = own.index(letter) - len(own)
+                lines.append(LabelledAxes(name, (argument.axes[at],), (argument.shape[at],)))
+        check_aligned(lines, counts)
+    return {name: argument.whole().filled() for name, argument in given.items()}
 
 
 def batch_shape(arrays: dict[str, Array]) -> tuple[int, ...]:
@@ -43,12 +51,11 @@ def batch_shape(arrays: dict[str, Array]) -> tuple[int, ...]:
 
 
 def is_narrow(array: Array) -> bool:
-    return array.dtype.itemsize < 8 and jnp.issubdtype(array.dtype, jnp.floating)
+    return meanings.is_narrow_float(array.dtype)
 
 
 def is_single(*arrays: Array) -> bool:
-    """float32 is asked for by a narrow float, unless another array is float64."""
-    return any(map(is_narrow, arrays)) and all(array.dtype != np.float64 for array in arrays)
+    return meanings.is_single([array.dtype for array in arrays])
 
 
 def working_dtype(single: bool, platform: str) -> np.dtype:
@@ -81,7 +88,7 @@ def formula(function: Callable[..., Tree]) -> Callable[..., Tree]:
     @wraps(function)
     def public(*args: Any, **kwargs: Any) -> Tree:
         given = signature.bind(*args, **kwargs).arguments
-        arrays = {name: numbers(name, value) for name, value in given.items()}
+        arrays = numbers(given)
         batch_shape(arrays)
         # Python's own numbers and lists have no precision to insist on.
         typed = [a for name, a in arrays.items() if is_traced(a) or type(given[name]) not in (float, list, tuple)]

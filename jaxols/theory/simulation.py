@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.arrays.ols import ols
+from jaxols.runtime import memory
 from jaxols.runtime.chunks import spans
 from jaxols.runtime.context import Array, eagerly
 from jaxols.runtime.outputs import Delivery
@@ -81,6 +82,7 @@ def simulate(
     if operator.index(draws) < 1:
         raise ValueError(f"draws must be at least 1, not {draws}")
     design, truth, sigma = checked_model(X, beta, sigma)
+    memory.check_fits(len(truth), draws, designs=1, advice="Use fewer draws.")
     deliver = Delivery.for_inputs(X, is_single(on_host(X=X)["X"]))
     length = min(draws, max(1, _VALUES_AT_ONCE // len(design)))
     with on_device_of(X), eagerly():

@@ -5,9 +5,9 @@ import pytest
 from helpers import close
 
 import jaxols
-from jaxols.arrays import inputs
 from jaxols.layouts import scattered
 from jaxols.runtime.context import eagerly
+from jaxols.runtime.intake import containers
 
 
 def under_jit(X, y, weights=None, **options):
@@ -46,8 +46,8 @@ def as_large_batch(X, y, weights=None, **options):
 def on_device(*arrays, **options):
     """By the route of arrays on an accelerator, which those on a CPU do not take by themselves."""
     with pytest.MonkeyPatch.context() as patch, eagerly():
-        patch.setattr(inputs, "as_array", lambda name, array: jax.device_put(array))
-        fit = jaxols.ols(*arrays, **options)
+        patch.setattr(containers, "_is_on_host", lambda array: False)
+        fit = jaxols.ols(*jax.device_put(arrays), **options)
         close(fit.coef, jax.tree.map(np.asarray, fit).coef, 0)
     return jax.tree.map(np.asarray, fit)
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import close, exact_fit, statsmodels_fit
 
 import jaxols
-from jaxols.arrays import inputs
+from jaxols.runtime.intake import containers
 
 
 @pytest.mark.parametrize(("rows", "regressors"), [(60, 3), (60, 14), (9000, 3)])
@@ -79,10 +79,10 @@ def test_the_design_is_not_copied_for_each_response(rng):
 
 @pytest.mark.parametrize("missing", [0, 0.001, 0.05])
 def test_on_a_device(rng, x64, monkeypatch, missing):
-    monkeypatch.setattr(inputs, "as_array", lambda name, array: jax.device_put(array))
+    monkeypatch.setattr(containers, "_is_on_host", lambda array: False)
     X, Y = rng.normal(size=(40, 2)), rng.normal(size=(2, 300, 40))
     Y[rng.uniform(size=Y.shape) < missing], Y[1, 5, 3] = np.nan, np.nan if missing else 0
-    fit = jaxols.ols(X, Y)
+    fit = jaxols.ols(*jax.device_put((X, Y)))
     for at in ((0, 0), (1, 5)):
         want = statsmodels_fit(X, Y[at])
         close([fit.coef[at], fit.p_value[at], np.diag(fit.vcov[at])], [want.params, want.pvalues, want.bse**2])

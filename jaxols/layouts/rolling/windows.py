@@ -1,6 +1,7 @@
 """Which rows each window holds. A position is a place in the order of group and time."""
 
 import math
+import sys
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ class Times(NamedTuple):
 
 
 def is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64) and int(value) >= least
+    return isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64) and least <= int(value) < 2**63
 
 
 def check_min_obs(min_obs: Any) -> None:
@@ -48,11 +49,8 @@ class Rule(NamedTuple):
         if window is not None:
             window = int(window) if is_whole(window, 1) else as_duration("window", window)
         if halflife is not None:
-            in_rows = (
-                isinstance(halflife, Real)
-                and not isinstance(halflife, np.timedelta64)
-                and 0 < float(halflife) < math.inf
-            )
+            is_number = isinstance(halflife, Real) and not isinstance(halflife, np.timedelta64)
+            in_rows = is_number and 0 < halflife <= sys.float_info.max
             halflife = float(halflife) if in_rows else as_duration("halflife", halflife)
             if isinstance(halflife, float) and not _LEAST_HALFLIFE <= halflife <= _MOST_HALFLIFE:
                 raise ValueError(
@@ -180,6 +178,7 @@ def _remembered(halflife: float | Duration) -> int | Duration:
 
 def windows_of(rule: Rule, groups: Labels, times: Times | None) -> Windows:
     line = _Timeline(groups, times)
+    rule = rule._replace(lag=min(rule.lag, line.count + 1))
     age = None if rule.halflife is None else line.ages(rule.halflife)
     counted_from = line.starts("window", rule.window, rule.lag)
     shown = line.reported(isinstance(rule.window or rule.halflife, Duration), rule.lag)

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 from jax import lax
 
-from jaxols.runtime.context import Tree, is_partitioned
+from jaxols.runtime.context import Tree, is_partitioned, usual_promotion
 from jaxols.runtime.unrolling.fusing import whole
 from jaxols.runtime.unrolling.replay import Replay
 
@@ -57,5 +57,11 @@ def unrolled(function: Callable[..., Tree], columns: int) -> Callable[..., Tree]
         return jax.tree.unflatten(structure, (array[..., :fits] for array in machine.join(results, wanted)))
 
     fast = jax.custom_jvp(replay)
-    fast.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))  # on arrays, to compile quickly
+
+    @fast.defjvp
+    @usual_promotion()
+    def on_arrays(primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
+        """Derivatives are not unrolled, so that they compile quickly."""
+        return jax.jvp(function, primals, tangents)
+
     return fast
