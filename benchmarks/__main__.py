@@ -11,7 +11,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares 
 import jax
 import numpy as np
 
-from benchmarks import cpu, gpu, measuring, processes, survey
+from benchmarks import cpu, gpu, measuring, panels, processes, survey
 
 ON_CPU = [
     cpu.dense,
@@ -20,6 +20,7 @@ ON_CPU = [
     cpu.gradient,
     cpu.rolling,
     cpu.responses,
+    panels.panels,
     processes.startup,
     processes.streaming,
 ]

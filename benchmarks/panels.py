@@ -18,7 +18,9 @@ def panels(rng):
     for units, periods in SHAPES["panels"]:
         rows = units * periods
         firm, day = np.divmod(rng.permutation(rows), periods)
-        table = pl.DataFrame({"g": firm, "day": day.astype("M8[D]"), **dict(zip("xy", rng.random((2, rows)), strict=True))})
+        table = pl.DataFrame(
+            {"g": firm, "day": day.astype("M8[D]"), **dict(zip("xy", rng.random((2, rows)), strict=True))}
+        )
         size, read = f"{rows:,} rows, {units:,} units", table.select("x", "y").sum
 
         def shifted(table=table):
@@ -30,6 +32,8 @@ def panels(rng):
 
     columns, _ = data.columns(rng, 4_000_000, 4000, 1)
     table = pl.DataFrame(columns)
-    yield (known := compare("np.maximum(x - 0.5, 0), 4,000,000 rows", jobs.tidy("y ~ np.maximum(x0 - 0.5, 0)", table, "g")))
+    yield (
+        known := compare("np.maximum(x - 0.5, 0), 4,000,000 rows", jobs.tidy("y ~ np.maximum(x0 - 0.5, 0)", table, "g"))
+    )
     row = compare("the same, in a function of the caller's", jobs.tidy("y ~ hinge(x0)", table, "g", context=globals()))
     yield noted(row, f"{row.seconds / known.seconds:.1f}× the first")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,8 @@ import pyarrow as pa
 from jaxols.formulas import adapter
 from jaxols.formulas.factors import Categorical, Factor, Numeric
 from jaxols.formulas.parsing import Formula
-from jaxols.formulas.terms import MAX_TERMS
 from jaxols.formulas.values import Values
 from jaxols.messages import quoted
-from jaxols.runtime.memory import physical_memory
-
-_BYTES_PER_ENTRY = 32  # four float64 matrices for each fit
 
 
 class Part(NamedTuple):
@@ -97,24 +93,20 @@ def _part(factor: Factor, values: Numeric | Categorical, levels: pa.Array | None
         raise ValueError(f"cannot code {quoted(factor.name)}: {error}") from error
 
 
-def _check_size(widths: Mapping[str, int], terms: int, fits: int) -> None:
-    needed, available = fits * (terms + 1) ** 2 * _BYTES_PER_ENTRY, physical_memory()
-    if terms <= MAX_TERMS and (needed <= available or not widths):
-        return
-    widest = max(widths, key=widths.__getitem__)
-    limit = f"the limit is {MAX_TERMS:,}"
-    if terms <= MAX_TERMS:
-        limit = f"for {fits:,} fits that needs {needed / 1e9:,.0f} GB of memory, of {available / 1e9:,.0f} GB here"
-    raise ValueError(
-        f"the design is too large: {quoted(widest)} makes {widths[widest]:,} of its {terms:,} terms, and {limit}. "
-        "To fit each level apart, make it a key with by."
-    )
+def _advice_on_size(widths: Mapping[str, int]) -> str:
+    widest = max(widths, key=widths.__getitem__, default="")
+    if widths.get(widest, 0) < 2:
+        return "Use fewer terms, or fit some of the groups at a time."
+    return f"{quoted(widest)} makes {widths[widest]:,} of the terms. To fit each level apart, make it a key with by."
 
 
 def learn(
-    formula: Formula, values: Mapping[Factor, Numeric | Categorical], levels: dict[Factor, pa.Array], fits: int
+    formula: Formula,
+    values: Mapping[Factor, Numeric | Categorical],
+    levels: dict[Factor, pa.Array],
+    check_size: Callable[..., None],
 ) -> Coding:
-    """`fits` is how many fits will hold their matrices at once."""
+    """`check_size` is one of the checks in `runtime.memory`, lacking only the number of terms and the advice."""
     structure = _structure(formula, {factor: values[factor].spans_intercept for factor in formula.factors})
 
     def width(factor: Factor, reduced: bool) -> int:
@@ -122,7 +114,7 @@ def learn(
         return max(0, (len(found.parts) if isinstance(found, Numeric) else len(levels[factor])) - reduced)
 
     widths = {":".join(f.name for f, _ in product): math.prod(width(*p) for p in product) for product in structure}
-    _check_size(widths, sum(widths.values()) + formula.intercept, fits)
+    check_size(sum(widths.values()) + formula.intercept, advice=_advice_on_size(widths))
     products = [
         [_part(factor, values[factor], levels.get(factor), reduced) for factor, reduced in product]
         for product in structure

@@ -12,8 +12,10 @@ from jaxols.layouts import integers
 from jaxols.layouts.runs import index_type
 from jaxols.messages import quoted, some
 from jaxols.runtime import chunks
+from jaxols.runtime.intake import meanings
 
 _NUMBER = r"^\s*[-+]?[$€£]?(\d[\d,.' ]*|[.,]\d+)([eE][-+]?\d+)?%?\s*$"
+_DATE = r"^\s*(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ]\d\d?:\d\d.*)?\s*$"
 _MOST_NUMERIC_LEVELS = 50
 _PIECE_ROWS = 2**19
 
@@ -89,10 +91,8 @@ def from_pandas(series: Any) -> Raw:
 def rounding_of(column: Raw) -> float:
     """The relative error with which its values were stored."""
     if isinstance(column, np.ndarray):
-        is_single = column.dtype.kind == "f" and column.itemsize < 8
-    else:
-        is_single = pa.types.is_floating(column.type) and column.type.bit_width < 64
-    return 2.0**-23 if is_single else 2.0**-52
+        return meanings.rounding_of(column.dtype)
+    return meanings.rounding_of(np.dtype(f"f{column.type.byte_width if pa.types.is_floating(column.type) else 8}"))
 
 
 def is_text(column: Raw) -> bool:
@@ -145,14 +145,19 @@ def _text_error(name: str, levels: Levels, role: str, remedy: str = "") -> TypeE
 
 
 def refuse_mistyped_numbers(name: str, levels: Levels) -> None:
-    """Text that is mostly numbers is a number column with a stray word, far more often than a factor."""
+    """Text that is mostly numbers, or all dates, is a column of the wrong type far more often than a factor."""
+    shown, labels = name if name.isidentifier() else f"`{name}`", levels.labels
+    if _is_string(labels.type) and len(labels) > 1 and pc.all(pc.match_substring_regex(labels, _DATE)).as_py():
+        raise TypeError(
+            f"column {quoted(name)} holds dates as text, such as {quoted(labels[0].as_py())}. For a trend, convert "
+            f"it to dates. For a factor, write C({shown})."
+        )
     numeric = _look_numeric(levels)
     if not numeric.any():
         return
     rows = np.bincount(levels.codes + 1, minlength=len(numeric) + 1)[1:]
     whole = pc.all(pc.match_substring_regex(levels.labels, r"^-?\d+$")).as_py()
     if 2 * rows[numeric].sum() >= rows.sum() and not (whole and len(numeric) <= _MOST_NUMERIC_LEVELS):
-        shown = name if name.isidentifier() else f"`{name}`"
         raise _text_error(name, levels, "most of it looks numeric, so it", f" For a factor, write C({shown}).")
 
 

@@ -10,8 +10,7 @@ from functools import reduce
 from jaxols.formulas.factors import Factor
 from jaxols.formulas.scanning import Tokens, is_operand, joined, split, unreadable
 from jaxols.messages import quoted
-
-MAX_TERMS = 5000
+from jaxols.runtime.memory import MAX_TERMS
 
 Term = tuple[Factor, ...]
 _Terms = dict[frozenset[Factor], Term]  # in order, and whatever the order of a term's factors

@@ -61,4 +61,4 @@ def fit_table(table: sources.Table, min_obs: int | None) -> TableFit:
         hidden = each(bind(hide_shifted_terms, spec), cut(fitted.model(spec), index, len(index)), part, margins)
         whole = replace_fits(fitted.estimates, index, part, hidden, len(fitted.estimates.rank))
         fitted = fitted._replace(estimates=whole)
-    return TableFit(table, fitted if min_obs is None else withhold_small_fits(spec, fitted, min_obs))
+    return TableFit(table, fitted if min_obs is None else withhold_small_fits(spec, fitted, min_obs), min_obs)

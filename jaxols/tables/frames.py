@@ -23,24 +23,6 @@ def is_pandas(data: Any) -> bool:
     return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
 
 
-def as_table(data: Any) -> Any:
-    if isinstance(data, Mapping):
-        import pandas as pd
-
-        return pd.DataFrame(data)
-    return pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data
-
-
-def _wrap(data: Any) -> Any:
-    frame = nw.from_native(data, pass_through=True)
-    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
-        raise TypeError(
-            "data must be a pandas, polars, pyarrow or Dask table, or the path of CSV or Parquet files, "
-            f"not {type(data).__name__}; for arrays use jaxols.ols"
-        )
-    return frame
-
-
 class Frame:
     """A table in memory. Results are made as tables of the same kind."""
 
@@ -48,15 +30,13 @@ class Frame:
         """With `as_pandas`, an Arrow table gives pandas results."""
         self.as_pandas, self._repeated = as_pandas, set()
         if is_pandas(data):
-            # Under copy-on-write, this also keeps later edits of the caller's table out of the fit.
             data = data.copy(deep=False)
             if data.columns.inferred_type not in ("string", "empty"):
                 data.columns = list(map(str, data.columns))
             if not data.columns.is_unique:
                 self._repeated = set(data.columns[data.columns.duplicated()])
                 data = data.loc[:, ~data.columns.duplicated()]
-        frame = _wrap(data)
-        self._frame: Any = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        self._frame: Any = nw.from_native(data, eager_only=True)
         self.native = self._frame.to_native()
         self.names: list[str] = self._frame.columns
 
@@ -70,16 +50,12 @@ class Frame:
         if name in self._repeated:
             raise ValueError(f"the data has several columns named {quoted(name)}; rename all but one")
         series = self._frame.get_column(name)
-        if self._frame.implementation.is_polars() and series.dtype == nw.Enum:  # older exports lose its order
-            codes, labels = series.to_native().to_physical().to_arrow(), pa.array(series.dtype.categories, pa.string())
-            return pa.chunked_array([pa.DictionaryArray.from_arrays(codes.cast(pa.int32()), labels, ordered=True)])
         if is_pandas(self.native):
             return columns.from_pandas(series.to_native())
         if isinstance(self.native, pa.Table):
             is_listed = (self.native.field(name).metadata or {}).get(b"jaxols.order") == b"listed"
             return columns.as_listed(self.native[name]) if is_listed else self.native[name]
-        values = series.to_arrow()
-        return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+        return _from_polars(name, series)
 
     def is_ordered(self, name: str) -> bool:
         """Whether a column is a categorical that is declared to be ordered, and does not just list its levels."""
@@ -104,7 +80,13 @@ class Frame:
         levels = {name: self.index.get_level_values(name) for name in self.index_names if name in names}
         if not levels:
             return self
-        frame = Frame(self.native.assign(**levels))
+        native = self.native.copy(deep=False)
+        for name, values in levels.items():
+            native[name] = values
+        return self.replaced(native)
+
+    def replaced(self, native: Any) -> "Frame":
+        frame = Frame(native, self.as_pandas)
         frame._repeated = self._repeated
         return frame
 
@@ -116,7 +98,7 @@ class Frame:
         if is_pandas(chosen):
             plain = set(chosen.dtypes) <= {np.dtype(np.float64), np.dtype(np.float32)}
             return np.ascontiguousarray(chosen.to_numpy().T) if plain else None
-        frame = _wrap(chosen)
+        frame = nw.from_native(chosen, eager_only=True)
         if not all(dtype.is_float() for dtype in frame.schema.values()):
             return None
         return np.ascontiguousarray(frame.to_numpy().T)
@@ -131,6 +113,8 @@ class Frame:
                 chosen.index = range(len(rows))
             return Frame(chosen)
         frame = self._frame.select(names)
+        if isinstance(native, pa.Table):
+            frame = nw.from_native(_without_views(frame.to_native()))
         return Frame((frame if rows is None or not names else frame[rows]).to_native(), self.as_pandas)
 
     def repeated(self, times: int, rows: int) -> "Frame":
@@ -146,7 +130,7 @@ class Frame:
         """
         if self.as_pandas:
             rows = next((len(c.codes if isinstance(c, Picked) else c) for c in columns.values()), 1)
-            keys = Frame(_to_pandas(self.native))
+            keys = Frame(to_pandas(self.native))
             return (keys if self.names else keys.repeated(1, rows)).with_results(columns)
         taken = {*self.names, *columns}
         renamed = {name: _unused(f"{name}_key", taken) for name in self.names if name in columns}
@@ -159,21 +143,45 @@ class Frame:
                     return pd.Series(list(values.choices)).array.take(values.codes)
                 return values if values.flags.writeable else values.copy()
 
-            results = {**{name: keys[name].array for name in keys}, **{n: series(v) for n, v in columns.items()}}
-            return pd.DataFrame(results, index=keys.index, copy=False)
+            results = {**{name: keys[name].array.copy() for name in keys}, **{n: series(v) for n, v in columns.items()}}
+            return pd.DataFrame(results, index=keys.index.copy(), copy=False)
 
         def array(values: Any) -> Any:
             is_text = isinstance(values, Picked)
             return pa.array(list(values.choices), pa.string()).take(values.codes) if is_text else pa.array(values)
 
         if not columns:
-            return keys
+            return nw.from_native(keys).clone().to_native()
         table = pa.table({name: array(values) for name, values in columns.items()})
         added = nw.from_arrow(table, backend=self._frame.implementation)
-        return (nw.concat([_wrap(keys), added], how="horizontal") if self.names else added).to_native()
+        return (nw.concat([nw.from_native(keys), added], how="horizontal") if self.names else added).to_native()
 
 
-def _to_pandas(table: pa.Table) -> Any:
+def _from_polars(name: str, series: Any) -> pa.ChunkedArray:
+    if series.dtype == nw.Enum:  # older exports lose its order
+        codes, labels = series.to_native().to_physical().to_arrow(), pa.array(series.dtype.categories, pa.string())
+        return pa.chunked_array([pa.DictionaryArray.from_arrays(codes.cast(pa.int32()), labels, ordered=True)])
+    if series.dtype == nw.Object:
+        raise TypeError(f"column {quoted(name)} holds Python objects; give it a type of polars' own")
+    if series.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type, but its decimals hold 38 digits
+        narrow = series.to_native().cast(int, strict=False)
+        is_whole = narrow.null_count() == series.null_count()
+        return pa.chunked_array(
+            [(narrow if is_whole else series.to_native().cast(sys.modules["polars"].Decimal(38, 0))).to_arrow()]
+        )
+    values = series.to_arrow()
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
+def _without_views(table: pa.Table) -> pa.Table:
+    """Arrow cannot pick rows from the text that polars gives it."""
+    for position, field in enumerate(table.schema):
+        if pa.types.is_string_view(field.type):
+            table = table.set_column(position, field.name, table[position].cast(pa.large_string()))
+    return table
+
+
+def to_pandas(table: pa.Table) -> Any:
     import pandas as pd
 
     frame = table.to_pandas(date_as_object=False, ignore_metadata=True)
@@ -188,7 +196,7 @@ def concatenate(tables: list[Any]) -> Any:
         return tables[0]
     if is_pandas(tables[0]):
         return sys.modules["pandas"].concat(tables, ignore_index=True)
-    return nw.concat(list(map(_wrap, tables))).to_native()
+    return nw.concat(list(map(nw.from_native, tables))).to_native()
 
 
 def _unused(name: str, taken: set[str]) -> str:

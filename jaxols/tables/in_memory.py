@@ -1,7 +1,7 @@
 """A table that is held in memory, laid out for the solver."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -16,11 +16,12 @@ from jaxols.formulas.parsing import Formula
 from jaxols.formulas.reach import Use
 from jaxols.formulas.rows import Learnt
 from jaxols.inference.basis import Model
-from jaxols.inference.covariance import HAC, Covariance, with_labels
+from jaxols.inference.covariance import HAC, Covariance, check_lags, with_labels
 from jaxols.inference.fitting import Fitted, fit_layout
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.layouts.runs import runs_of
 from jaxols.layouts.scattered import Scattered
+from jaxols.runtime import memory
 from jaxols.runtime.context import Tree
 from jaxols.solver.driver import Terms
 from jaxols.tables import keys, panels, reading
@@ -40,13 +41,25 @@ class InMemory:
         values = reading.read(self.timeline, use, self.learnt)
         self.values = values = values._replace(absent=any_absent([values.absent, also_absent]))
         self.group_count, self.sizes = self.groups.labels.count, self.groups.sizes
-        responses = len(request.formula.responses) if request.by or request.cov != "classical" else 1
-        fits = self.group_count * responses if use is Use.FIT else 1  # windows keep no matrices
-        self.coding = codings.learn(request.formula, values.factors, codings.levels_of(values), fits)
+        check_lags(request.cov, int(self.sizes.max(initial=0)))
+        self.coding = codings.learn(request.formula, values.factors, codings.levels_of(values), self._size_check(use))
         self.spec = designs.spec_of(self.coding, values)
         self.origins = designs.origins_of(request.formula, values, self.groups.labels)
         self.units = designs.units_of(self.coding, self.origins, self.group_count)
         self.design = designs.Design(self.coding, values, self.origins, self.groups.labels.codes)
+
+    @property
+    def _shares_designs(self) -> bool:
+        count = len(self.request.formula.responses)
+        return count > 1 and self.group_count > 0 and (self.group_count == 1 or count >= _MANY_RESPONSES)
+
+    def _size_check(self, use: Use) -> Callable[..., None]:
+        count = len(self.request.formula.responses)
+        if use is Use.WINDOWS:
+            return partial(memory.check_windows, windows=len(self.frame) * count)
+        designs = 1 if self._shares_designs and self.group_count == 1 else None
+        robust = self.request.cov != "classical"
+        return partial(memory.check_fits, fits=self.group_count * count, designs=designs, robust=robust)
 
     @cached_property
     def keys(self) -> Frame:
@@ -81,7 +94,7 @@ class InMemory:
     def fit(self) -> Fitted:
         count, cov = len(self.design.responses), self.request.cov
         labels, order = self._labels_or_order()
-        if count > 1 and self.group_count and (self.group_count == 1 or count >= _MANY_RESPONSES):
+        if self._shares_designs:
             return self._fit_shared_designs(labels, order)
         layout = self._ordered_layout(order) if isinstance(cov, HAC) and not labels else self._layout()
         stacked = [found._replace(codes=np.tile(found.codes, count)) for found in labels] if count > 1 else labels

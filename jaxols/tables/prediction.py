@@ -13,7 +13,7 @@ from jaxols.inference import linear
 from jaxols.inference.basis import Model
 from jaxols.inference.statistics import prediction
 from jaxols.layouts.grouped import Grouped, Labels
-from jaxols.tables import frames, keys, panels, reading
+from jaxols.tables import intake, keys, panels, reading
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import check_column
 
@@ -23,7 +23,7 @@ def predict(
 ) -> tuple[Frame, dict[str, np.ndarray]]:
     """The keys of the new rows, and their results as (responses, rows)."""
     request, formula = table.request, table.request.formula
-    frame = Frame(frames.as_table(new)).including(request.columns)
+    frame = intake.frame_of(new).including(request.columns)
     for name in (*request.by, *(name for factor in formula.factors for name in factor.columns)):
         check_column("the fit", name, frame.names)
     groups = keys.find_groups(table.keys, frame)

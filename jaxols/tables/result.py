@@ -38,10 +38,11 @@ class Labelled(Statistics, Summarised):
     """Statistics of the fits of a table, as NumPy arrays (fits, ...) and as tables."""
 
     _table: Any
+    min_obs: int | None
 
-    def __init__(self, table: Any, fitted: Fitted) -> None:
+    def __init__(self, table: Any, fitted: Fitted, min_obs: int | None) -> None:
         super().__init__(table.spec, fitted, fitted.estimates.sigma.shape, Delivery(single=False, as_jax=False))
-        self.__dict__["_table"] = table
+        self.__dict__.update(_table=table, min_obs=min_obs)
 
     @property
     def formula(self) -> str:
@@ -69,10 +70,15 @@ class Labelled(Statistics, Summarised):
         """The keys that label the fits, before they are repeated for each response."""
         raise NotImplementedError
 
-    @lazy
+    @property
     def keys(self) -> Any:
         """A table with a row for each fit: its keys, and its response if there are several."""
         return self._tabulate({})
+
+    @lazy
+    def _keys(self) -> Any:
+        """As `keys`, made once for the summaries. No caller gets it, so none can edit it."""
+        return self.keys
 
     def _tabulate(self, columns: Mapping[str, Any], each_fit: int = 1, keys: Frame | None = None) -> Any:
         """A table of `columns`, which have `each_fit` rows for each key and response."""

@@ -27,10 +27,12 @@ class RollingFit(Labelled):
     """One fit for each input row, in input order. Tables start with the `by` and `time` columns."""
 
     window: Any
+    halflife: Any
+    lag: int
 
-    def __init__(self, table: InMemory, fitted: Fitted, window: Any) -> None:
-        super().__init__(table, fitted)
-        self.__dict__["window"] = window
+    def __init__(self, table: InMemory, fitted: Fitted, min_obs: int, **windows: Any) -> None:
+        super().__init__(table, fitted, min_obs)
+        self.__dict__.update(windows)
 
     @property
     def time(self) -> str | None:
@@ -114,4 +116,4 @@ def rolling(
     found = fit_windows(table.spec, design, windows, complete, least, units, table.coding.margins())
     if count > 1:
         found = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], count, -1).swapaxes(-1, -2).reshape(a.shape), found)
-    return RollingFit(table, Fitted(found, None), window)
+    return RollingFit(table, Fitted(found, None), least, window=window, halflife=halflife, lag=rule.lag)

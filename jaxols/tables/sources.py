@@ -11,8 +11,8 @@ from jaxols.files import Files
 from jaxols.formulas.hints import MissingColumn
 from jaxols.formulas.reach import NeedsWholeTable
 from jaxols.inference.covariance import HAC
-from jaxols.runtime.memory import physical_memory
-from jaxols.tables import frames
+from jaxols.runtime import memory
+from jaxols.tables import intake
 from jaxols.tables.frames import Frame
 from jaxols.tables.in_memory import InMemory
 from jaxols.tables.request import Call, Request, request_for
@@ -78,8 +78,7 @@ def _loaded(what: str, batches: Iterator[pa.Table]) -> Frame:
     for table in batches:
         tables.append(table)
         size += table.nbytes
-        if size > physical_memory() // 2:
-            raise ValueError(f"{what} needs its columns in memory, and these files hold more than half of it")
+        memory.require(size, f"{what} needs its columns in memory, and working on them", "Fit fewer rows at a time.")
     return Frame(pa.concat_tables(tables), as_pandas=True)
 
 
@@ -90,9 +89,9 @@ def load(what: str, data: Any, call: Call) -> tuple[Request, Frame]:
     if (files := _as_files(data)) is not None:
         request, batches = _open_files(files, call)
         return request, _loaded(what, batches())
-    frame = Frame(frames.as_table(data))
+    frame = intake.frame_of(data)
     request = request_for(call, [*frame.names, *frame.index_names], frame.index_names)
-    return request, frame.including(request.columns)
+    return request, intake.kept(frame, request.columns)
 
 
 def _streamed(request: Request, parts: Parts) -> Streamed:
@@ -102,13 +101,21 @@ def _streamed(request: Request, parts: Parts) -> Streamed:
     return Streamed(request, parts, request.columns)
 
 
+def _open_dask(data: Any, call: Call) -> Streamed:
+    if not all(isinstance(name, str) for name in data.columns):
+        data = data.rename(columns={name: str(name) for name in data.columns})
+    levels = Frame(data._meta).index_names
+    request = request_for(call, [*data.columns, *levels], levels)
+    data = data.reset_index() if set(levels) & set(request.columns) else data
+    try:
+        return _streamed(request, DaskParts(data[request.columns]))
+    except NeedsWholeTable as obstacle:
+        refuse(str(obstacle))
+
+
 def open_table(data: Any, call: Call) -> Table:
     if _is_dask(data):
-        request = request_for(call, list(data.columns))
-        try:
-            return _streamed(request, DaskParts(data[request.columns]))
-        except NeedsWholeTable as obstacle:
-            refuse(str(obstacle))
+        return _open_dask(data, call)
     if (files := _as_files(data)) is None:
         return InMemory(*load("fit", data, call))
 

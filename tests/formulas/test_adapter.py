@@ -74,5 +74,5 @@ def test_terms_are_formulaics_or_are_refused(side):
 
 def test_a_formula_that_explodes_is_refused_before_it_does():
     names = [f"x{i}" for i in range(20)]
-    with pytest.raises(ValueError, match="over 5,000 terms"):
+    with pytest.raises(ValueError, match="over 10,000 terms"):
         parsing.parse("y ~ " + " * ".join(names), ["y", *names], [], {})

@@ -33,6 +33,11 @@ def from_polars(values):
     return needs("polars").from_arrow(as_arrow(values))
 
 
+def in_dask(values):
+    with needs("dask").config.set({"dataframe.convert-string": False}):  # or it makes text of dates and decimals
+        return needs("dask.dataframe").from_pandas(as_arrow(values).to_pandas(), npartitions=3)
+
+
 TABLES = {
     "pyarrow": as_arrow,
     "chunked": lambda values: as_arrow(in_pieces(values)),
@@ -43,7 +48,7 @@ TABLES = {
     "polars": from_polars,
     "lazy polars": lambda values: from_polars(values).lazy(),
     "Arrow from polars": lambda values: pa.table(from_polars(values)),
-    "dask": lambda values: needs("dask.dataframe").from_pandas(as_arrow(values).to_pandas(), npartitions=3),
+    "dask": in_dask,
     "dict": lambda values: {"c": values, "y": Y, "x": X},
 }
 NUMBERS = [pa.int8(), pa.uint8(), pa.int32(), pa.uint64(), pa.float32(), pa.float64(), pa.decimal128(22, 2)]
@@ -56,7 +61,10 @@ def typed(values, kind, mask=None):
     if kind in TEXTS:
         return pa.array([f"k{value}" for value in values], mask=mask).cast(kind)
     if kind in TIMES:
-        return pa.array(values.astype("m8[D]" if kind == TIMES[-1] else "M8[D]").astype("m8[s]" if kind == TIMES[-1] else "M8[s]"), mask=mask).cast(kind)
+        return pa.array(
+            values.astype("m8[D]" if kind == TIMES[-1] else "M8[D]").astype("m8[s]" if kind == TIMES[-1] else "M8[s]"),
+            mask=mask,
+        ).cast(kind)
     return pa.array(values, mask=mask).cast(kind)
 
 
@@ -99,7 +107,7 @@ COLUMNS = {
     "half": lambda: np.where(HOLE, np.nan, X).astype(np.float16),
     "long double": lambda: np.where(HOLE, np.nan, X).astype(np.longdouble),
     "jax": lambda: jnp.where(HOLE, np.nan, X),
-    "bfloat16": lambda: jnp.where(HOLE, np.nan, X).astype(jnp.bfloat16),
+    "shuffled xarray": lambda: labelled(np.where(HOLE, np.nan, X)).assign_coords(row=range(12))[::-1],
     "xarray": lambda: labelled(np.where(HOLE, np.nan, X)),
     "dask": lambda: needs("dask.array").ma.masked_array(np.where(HOLE, -999, X), HOLE),
     "polars": lambda: needs("polars").Series(typed(X, pa.int16(), HOLE)),
@@ -130,9 +138,8 @@ def test_case_65_levels_of_a_pandas_index():
     assert jaxols.rolling("y ~ x", table, by="g", time="t", window=3).wide().index.equals(table.index)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
-def test_case_60_a_sum_that_was_rounded_to_half_precision_is_collinear(rng, dtype):
-    a, b = rng.normal(size=(2, 50)).astype(dtype)
+def test_case_60_a_sum_that_was_rounded_to_half_precision_is_collinear(rng):
+    a, b = rng.normal(size=(2, 50)).astype(np.float16)
     fit = jaxols.fit("y ~ a + b + c", {"a": a, "b": b, "c": a + b, "y": rng.normal(size=50)})
     assert np.isnan(fit.coef[0]).tolist() == [False, False, False, True]
 
@@ -151,7 +158,8 @@ def test_nested_columns_are_refused_by_name(kind, cell, options):
         (lambda: {"y": Y, "x": X[1:]}, "'x' has 11 values, but 'y' has 12"),
         (lambda: {"y": Y, "x": np.c_[X, X]}, "'x' has shape"),
         (lambda: {"y": Y, "x": X * 1j}, "complex"),
-        (lambda: {"y": labelled(Y).assign_coords(row=X.cumsum()), "x": labelled(X).assign_coords(row=-X.cumsum())}, "labels"),
+        (lambda: {"y": Y, "x": jnp.asarray(X, jnp.bfloat16)}, "'x' holds bfloat16"),
+        (lambda: {"y": Y, "x": X.astype("M8[D]").astype(str)}, "dates as text"),
         (lambda: needs("xarray").Dataset({"y": labelled(Y), "x": labelled(X)}), "to_dataframe"),
         (lambda: np.c_[Y, X], "for arrays use jaxols.ols"),
         (lambda: pd.DataFrame({"y": Y, "x": X}).groupby("x"), "name its keys with by"),

@@ -95,9 +95,9 @@ def test_a_stray_word_in_a_number_column_is_shown(table):
 
 def test_a_design_that_is_too_large_is_refused_by_name():
     rows = np.arange(1_000_000)
-    with pytest.raises(ValueError, match=r"'C\(id\)' makes 999,999 of its 1,000,001 terms.*limit is 5,000"):
+    with pytest.raises(ValueError, match=r"1,000,001 terms, and the limit is 10,000. 'C\(id\)' makes 999,999"):
         jaxols.fit("y ~ x + C(id)", {"id": rows, "x": rows, "y": rows})
-    with pytest.raises(ValueError, match=r"'C\(id\)'.*1,000,000 fits that needs"):
+    with pytest.raises(ValueError, match=r"1,000,000 regressions of 4,000 terms needs.*'C\(id\)'"):
         jaxols.fit("y ~ C(id)", {"id": rows % 4000, "g": rows, "y": rows}, by="g")
 
 

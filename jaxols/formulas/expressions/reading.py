@@ -1,12 +1,16 @@
 """An expression's text as Python's syntax tree, with each of its names resolved."""
 
 import ast
+import copy
 import keyword
 import re
 import types
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from jaxols.formulas import hints
 from jaxols.formulas.expressions import known
@@ -73,7 +77,10 @@ class Expression(ast.NodeTransformer):
 
     def _variable(self, value: Any, spelt: str) -> ast.Name:
         alias = self._alias(spelt)
-        self.variables[alias] = value
+        # Later edits of the caller's list or array must not change what a fit predicts.
+        self.variables[alias] = (
+            copy.copy(value) if isinstance(value, list | dict | set | np.ndarray | pd.Series) else value
+        )
         return ast.Name(alias, ast.Load())
 
     def _python(self, tokens: Tokens) -> Iterator[str]:

@@ -36,12 +36,12 @@ def shortened(text: str) -> str:
 
 
 def key_names(fit: Any) -> list[str]:
-    return nw.from_native(fit.keys, eager_only=True).columns
+    return nw.from_native(fit._keys, eager_only=True).columns
 
 
 def keys_of(fit: Any, fits: Sequence[int] | np.ndarray) -> list[list[str]]:
     """The keys of some fits, and their response if there are several."""
-    keys = nw.from_native(fit.keys, eager_only=True)
+    keys = nw.from_native(fit._keys, eager_only=True)
     if not keys.columns or not len(fits):
         return [[] for _ in fits]
     return [[shortened(key_text(value)) for value in row] for row in keys[np.asarray(fits)].rows()]

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+import jax
+
 from jaxols.runtime.chunks import in_parallel_lazily
+from jaxols.runtime.context import chosen_device
 from jaxols.tables.frames import Frame
 
 _WAVE = 64  # partitions whose results are held at once
@@ -32,25 +35,42 @@ class FileParts:
         return in_parallel_lazily(lambda batch: function(shared, Frame(batch, as_pandas=True)), self.batches())
 
 
-def _on_partition(function: Callable[[Any, Frame], Any], shared: "_Opaque", partition: Any) -> Any:
-    return function(shared.value, Frame(partition))
+class _Work:
+    """A function of a partition. As an object, it keeps Dask from looking inside `shared` for tasks."""
+
+    def __init__(self, function: Callable[[Any, Frame], Any], shared: Any) -> None:
+        self.function, self.shared, self.device = function, shared, chosen_device()
+        if self.device is not None and not isinstance(self.device, str):  # a device cannot go to another process
+            self.device = self.device.platform, jax.local_devices(backend=self.device.platform).index(self.device)
+
+    def run(self, partition: Any) -> Any:
+        device = self.device
+        if isinstance(device, tuple):
+            device = jax.local_devices(backend=device[0])[device[1]]
+        with jax.default_device(device):
+            return self.function(self.shared, Frame(partition))
 
 
-class _Opaque:
-    """Keeps Dask from looking inside tuples for tasks."""
+def _share_work(partitions: list[Any]) -> bool:
+    """Whether the first and last partitions come from some of the same tasks, as after a shuffle or a mean."""
+    from dask.optimization import cull
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    graph = dict(partitions[0].dask)
+    first, last = (cull(graph, [partition.key])[0] for partition in (partitions[0], partitions[-1]))
+    return not first.keys().isdisjoint(last)
 
 
 class DaskParts:
     def __init__(self, frame: Any) -> None:
         self._partitions = frame.to_delayed()
+        # Each wave would repeat the work that partitions share.
+        is_one_wave = len(self._partitions) <= _WAVE or _share_work(self._partitions)
+        self._wave = len(self._partitions) if is_one_wave else _WAVE
 
     def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
         import dask
 
-        shared = dask.delayed(_Opaque(shared), traverse=False)
-        tasks = [dask.delayed(_on_partition)(function, shared, partition) for partition in self._partitions]
-        for start in range(0, len(tasks), _WAVE):
-            yield from dask.compute(*tasks[start : start + _WAVE])
+        work = dask.delayed(_Work(function, shared), traverse=False)
+        tasks = [dask.delayed(_Work.run)(work, partition) for partition in self._partitions]
+        for start in range(0, len(tasks), self._wave):
+            yield from dask.compute(*tasks[start : start + self._wave])

@@ -1,6 +1,7 @@
 """A table in parts, as the solver sees it: a pass is the sum of the parts' passes."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,13 +14,13 @@ from jaxols.formulas.design import Origin
 from jaxols.formulas.factors import Categorical, Factor
 from jaxols.formulas.parsing import Formula
 from jaxols.formulas.reach import NeedsWholeTable
-from jaxols.formulas.terms import MAX_TERMS
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import Covariance
 from jaxols.inference.fitting import Fitted, fit_layout
 from jaxols.layouts.grouped import gram_of_cells
 from jaxols.layouts.host import HostLayout
 from jaxols.messages import quoted
+from jaxols.runtime import memory
 from jaxols.runtime.chunks import collect
 from jaxols.runtime.context import Tree
 from jaxols.solver.driver import Terms
@@ -109,6 +110,7 @@ class Streamed:
             complete &= found.first is not None
             if complete and found.first is not None:
                 self._first = self._first or FirstPasses(self._spec(1))
+                memory.check_fits(self._first.spec.terms, registry.count * self._responses)
                 self._first.add(self._fits_of(groups), found.first)
 
         if len(untested) > 1 and (doubtful := set.intersection(*untested)):
@@ -129,7 +131,8 @@ class Streamed:
         return (groups[:, None] * self._responses + np.arange(self._responses)).reshape(-1)
 
     def _spec(self, fits: int) -> Any:
-        self.coding = codings.learn(self.request.formula, self._kinds.factors, self._levels, fits)
+        check_size = partial(memory.check_fits, fits=fits, robust=self.request.cov != "classical")
+        self.coding = codings.learn(self.request.formula, self._kinds.factors, self._levels, check_size)
         return designs.spec_of(self.coding, self._kinds)
 
     def _learn(self, found: Survey, groups: np.ndarray, count: int) -> None:
@@ -145,7 +148,7 @@ class Streamed:
             both = columns.union(factor.name, self._levels[factor], levels)
             order = kind.levels.labels
             self._levels[factor] = order.filter(columns.positions_in(both, order) >= 0) if same_order else both
-            if len(both) > MAX_TERMS + 1:
+            if len(both) > memory.MAX_TERMS + 1:
                 self._spec(1)  # refuses the design now, not after the whole table
         for name, (values, ticks) in found.origins.items():
             known = grown(self.origins.get(name, Origin(np.full(1, np.nan), ticks)).values, count, np.nan)

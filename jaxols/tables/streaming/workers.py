@@ -1,5 +1,6 @@
 """What is done to one part of a table. These functions run wherever the part is."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from jaxols.formulas.rows import Learnt
 from jaxols.formulas.values import Values
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.layouts.scattered import Scattered
+from jaxols.runtime import memory
 from jaxols.runtime.chunks import cut
 from jaxols.runtime.context import Tree, platform
 from jaxols.solver.driver import Terms
@@ -67,7 +69,8 @@ def survey(reader: Reader, frame: Frame) -> Survey:
     levels, origins = codings.levels_of(values), designs.origins_of(request.formula, values, groups.labels)
     first = None
     if not levels and not origins:
-        coding = codings.learn(request.formula, values.factors, levels, 1)
+        check_size = partial(memory.check_fits, fits=groups.labels.count * len(request.formula.responses))
+        coding = codings.learn(request.formula, values.factors, levels, check_size)
         design = Design(coding, values, origins, groups.labels.codes)
         first = Scattered.of(designs.spec_of(coding, values), design, design.fits(groups.labels)).first_pass()
     found = frame.take(request.by, groups.examples[: len(frame)])
