@@ -16,7 +16,7 @@ _FEW_COLUMNS = 50
 
 
 def frame_of(data: Any) -> Frame:
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not hasattr(data, "to_dataframe"):  # xarray's variables may differ in their axes
         return Frame(_from_columns(data))
     if is_pandas(data):
         return Frame(data)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from jaxols.formulas.reach import Refusal, Use
 from jaxols.formulas.rows import Rows
 from jaxols.layouts.grouped import Labels
 from jaxols.messages import quoted
+from jaxols.runtime import memory
+
+_BYTES_PER_VALUE = 24  # a basis, and two copies while it is made
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +140,10 @@ class Basis(Learner):
 
     def settings(self, rows: Rows) -> tuple[list[Any], dict[str, Any]]:
         arguments, options = super().settings(rows)
+        counts = [*arguments[:1], options.get("df"), options.get("degree")] if isinstance(self.function, str) else []
+        width = max((count for count in counts if isinstance(count, Integral)), default=1)
+        memory.check_terms(int(width), "Use fewer degrees of freedom.")
+        memory.require(_BYTES_PER_VALUE * int(width) * len(rows), "making its columns", "Use fewer degrees of freedom.")
         return arguments, {name: _in_days(value) if name in _PLACES else value for name, value in options.items()}
 
     def compute(self, rows: Rows) -> Value:

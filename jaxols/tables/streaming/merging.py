@@ -39,7 +39,7 @@ class Registry:
         """The keys in their order, and the number of each."""
         assert self.keys is not None
         order = keys.groups_of(self.keys, self.keys.names).examples
-        return self.keys.take(self.keys.names, order), order
+        return self.keys.take(self.keys.names, order if self.keys.names else None), order
 
 
 def grown(tree: Tree, count: int, fill: float = 0) -> Tree:
