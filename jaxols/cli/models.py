@@ -51,7 +51,9 @@ class _Fit(Model):
 
     def __init__(self, job: options.Fit) -> None:
         super().__init__(job)
-        _check_outputs(job, ("tidy", "glance", "augment", "diagnostics", "vif", *_WITH_HYPOTHESES))
+        _check_outputs(
+            job, ("tidy", "glance", "augment", "diagnostics", "vif", "effects", "first_stage", *_WITH_HYPOTHESES)
+        )
         if bool(job.hypothesis) != (job.table in _WITH_HYPOTHESES):
             raise ValueError("--hypothesis and --table test, contrast or anova go together")
         if job.table == "anova" and len(job.hypothesis) > 1:

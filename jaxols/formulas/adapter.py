@@ -62,8 +62,8 @@ def contrast_table(name: str, labels: list[Any], contrasts: Any, reduced: bool) 
 
 def full_rank_products(
     terms: Sequence[Sequence[int]], intercept: bool, spans_intercept: Sequence[bool]
-) -> list[list[tuple[int, bool]]]:
-    """Products of (factor, whether it leaves out a level) that span the `terms`, each direction once.
+) -> list[list[list[tuple[int, bool]]]]:
+    """For each term, the products of (factor, whether it leaves out a level) that span what it adds.
 
     Factors are given by number. An earlier term's products never depend on a later term.
     """
@@ -79,8 +79,14 @@ def full_rank_products(
     symbols = [Term([Factor("1", eval_method="literal")])] if intercept else []
     symbols += [Term([Factor(f"f{number}", eval_method="lookup") for number in term]) for term in terms]
     matrix = formulaic.Formula(symbols, _ordering="none").get_model_matrix(pd.DataFrame(index=[0]), context=stand_ins)
-    scoped = [term for row in matrix.model_spec.structure for term in row.scoped_terms if term.factors]
-    return [[(int(part.factor.expr[1:]), part.reduced) for part in term.factors] for term in scoped]
+    return [
+        [
+            [(int(part.factor.expr[1:]), part.reduced) for part in term.factors]
+            for term in row.scoped_terms
+            if term.factors
+        ]
+        for row in matrix.model_spec.structure[intercept:]
+    ]
 
 
 def linear_form(text: str, names: Sequence[str]) -> tuple[np.ndarray, float] | None:

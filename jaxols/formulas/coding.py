@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from jaxols.formulas import adapter
 from jaxols.formulas.factors import Categorical, Factor, Numeric
-from jaxols.formulas.parsing import Formula
+from jaxols.formulas.parsing import Formula, Term
 from jaxols.formulas.values import Values
-from jaxols.messages import quoted
+from jaxols.messages import counted, quoted
 
 
 class Part(NamedTuple):
@@ -29,6 +29,8 @@ class Coding(NamedTuple):
     products: list[list[Part]]  # the first part's columns vary fastest
     levels: dict[Factor, pa.Array]
     terms: list[str]
+    instrumented: int  # so many of the terms, the last ones
+    instruments: list[list[Part]]
 
     def owners(self) -> list[list[Part]]:
         """The product that each term belongs to. The intercept's is empty."""
@@ -37,7 +39,7 @@ class Coding(NamedTuple):
 
     def margins(self) -> np.ndarray | None:
         """For `hide_shifted_terms`; None if there are no factors."""
-        if not self.levels:
+        if not self.levels or not self.terms:
             return None
         owners = self.owners()
         products = list({id(product): product for product in owners}.values())
@@ -71,15 +73,28 @@ def levels_of(values: Values) -> dict[Factor, pa.Array]:
     return found
 
 
-def _structure(formula: Formula, spans: Mapping[Factor, bool]) -> list[list[tuple[Factor, bool]]]:
-    """Products of (factor, whether it leaves out a level) that keep the design of full rank, by formulaic's rule."""
+_Product = list[tuple[Factor, bool]]
+"""Factors, each with whether it leaves out a level."""
+
+
+def _structure(
+    terms: Sequence[Term], has_constant: bool, spans: Mapping[Factor, bool], spanned: Sequence[Term]
+) -> list[list[_Product]]:
+    """For each term, the products that keep the design of full rank, by formulaic's rule.
+
+    The `spanned` terms get no columns, but count as present.
+    """
     if not any(spans.values()):
-        return [[(factor, False) for factor in term] for term in formula.terms]
-    factors = list(spans)
+        return [[[(factor, False) for factor in term]] for term in terms]
+    factors, written = list(spans), set(map(frozenset, terms))
+    every: dict[frozenset[Factor], Term] = {}
+    for term in terms:
+        every |= {frozenset(m): m for m in spanned if set(m) < set(term) and frozenset(m) not in written}
+        every[frozenset(term)] = term
     number = {factor: i for i, factor in enumerate(factors)}
-    terms = [[number[factor] for factor in term] for term in formula.terms]
-    products = adapter.full_rank_products(terms, formula.intercept, list(spans.values()))
-    return [[(factors[i], reduced) for i, reduced in product] for product in products]
+    numbered = [[number[factor] for factor in term] for term in every.values()]
+    found = dict(zip(every, adapter.full_rank_products(numbered, has_constant, list(spans.values())), strict=True))
+    return [[[(factors[i], reduced) for i, reduced in product] for product in found[frozenset(t)]] for t in terms]
 
 
 def _part(factor: Factor, values: Numeric | Categorical, levels: pa.Array | None, reduced: bool) -> Part:
@@ -105,28 +120,54 @@ def learn(
     values: Mapping[Factor, Numeric | Categorical],
     levels: dict[Factor, pa.Array],
     check_size: Callable[..., None],
+    spanned: Sequence[Term] = (),
 ) -> Coding:
-    """`check_size` is one of the checks in `runtime.memory`, lacking only the number of terms and the advice."""
-    structure = _structure(formula, {factor: values[factor].spans_intercept for factor in formula.factors})
+    """`check_size` is one of the checks in `runtime.memory`, lacking only the number of terms and the advice.
+
+    The `spanned` terms are margins of interactions that absorbed effects stand in for.
+    """
+    spans, exogenous = (
+        {f: values[f].spans_intercept for f in formula.factors},
+        len(formula.terms) - formula.instrumented,
+    )
+    by_term = _structure(formula.terms, formula.has_constant, spans, spanned)
+    structure, instruments = list(itertools.chain(*by_term)), []
+    if formula.instruments:
+        first_stage = (*formula.terms[:exogenous], *formula.instruments)
+        instruments = list(itertools.chain(*_structure(first_stage, formula.has_constant, spans, spanned)[exogenous:]))
 
     def width(factor: Factor, reduced: bool) -> int:
         found = values[factor]
         return max(0, (len(found.parts) if isinstance(found, Numeric) else len(levels[factor])) - reduced)
 
-    widths = {":".join(f.name for f, _ in product): math.prod(width(*p) for p in product) for product in structure}
-    check_size(sum(widths.values()) + formula.intercept, advice=_advice_on_size(widths))
-    products = [
-        [_part(factor, values[factor], levels.get(factor), reduced) for factor, reduced in product]
-        for product in structure
-        if all(width(*part) for part in product)
-    ]
+    def widths_of(products: Iterable[_Product]) -> dict[str, int]:
+        return {":".join(f.name for f, _ in product): math.prod(width(*p) for p in product) for product in products}
+
+    def coded(products: Sequence[_Product]) -> list[list[Part]]:
+        return [
+            [_part(factor, values[factor], levels.get(factor), reduced) for factor, reduced in product]
+            for product in products
+            if all(width(*part) for part in product)
+        ]
+
+    widths, given = widths_of(structure), sum(widths_of(instruments).values())
+    check_size(
+        sum(widths.values()) + given + formula.intercept, advice=_advice_on_size(widths | widths_of(instruments))
+    )
+    instrumented = sum(widths_of(itertools.chain(*by_term[exogenous:])).values())
+    if given < instrumented or (formula.instrumented and not instrumented):
+        raise ValueError(
+            f"the formula has {counted(instrumented, 'instrumented term')} and {counted(given, 'instrument')} besides "
+            "its other terms, but each such term needs an instrument"
+        )
+    products = coded(structure)
     terms = ["Intercept"] * formula.intercept
     for product in products:
         combinations = itertools.product(*(part.names for part in reversed(product)))
         terms += [":".join(reversed(names)) for names in combinations]
-    if not terms:
+    if not terms and not formula.effects:
         raise ValueError(f"the formula {quoted(formula.text)} gives no terms, as no row is complete")
     if len(set(terms)) < len(terms):
         twice = next(term for term in terms if terms.count(term) > 1)
         raise ValueError(f"two terms would be named {quoted(twice)}; rename the column")
-    return Coding(formula, products, levels, terms)
+    return Coding(formula, products, levels, terms, instrumented, coded(instruments))

@@ -51,7 +51,7 @@ def origins_of(formula: Formula, values: Values, groups: Labels) -> Origins:
             absent = any_absent([values.absent, numbers.missing])
             rows = slice(None) if absent is None else ~absent
             origin = np.full(groups.count, np.nan)
-            origin[groups.codes[rows]] = integers.origin_near(numbers.values[rows]) if formula.intercept else 0
+            origin[groups.codes[rows]] = integers.origin_near(numbers.values[rows]) if formula.has_constant else 0
             origins[factor] = Origin(origin, numbers.ticks)
     return origins
 
@@ -59,7 +59,7 @@ def origins_of(formula: Formula, values: Values, groups: Labels) -> Origins:
 def units_of(coding: Coding, origins: Origins, groups: int) -> Units | None:
     if not origins:
         return None
-    terms, responses = len(coding.terms), len(coding.formula.responses)
+    terms, responses = max(len(coding.terms), 1), len(coding.formula.responses)
     origin, ticks = np.zeros((terms + 1, groups, responses)), np.ones((terms + 1, 1, responses))
     places = [(p[0].factor, (i, slice(None), slice(None))) for i, p in enumerate(coding.owners()) if len(p) == 1]
     places += [(factor, (-1, slice(None), slice(r, r + 1))) for r, factor in enumerate(coding.formula.responses)]
@@ -75,7 +75,8 @@ def spec_of(coding: Coding, values: Values) -> Spec:
         return found.parts[0].rounding if isinstance(found, Numeric) else 0.0
 
     terms = [max(map(rounding, product), default=0.0) for product in coding.owners()]
-    return Spec(coding.formula.intercept, (*terms, 0.0), platform())
+    # The solver needs a term, so a formula of effects alone has a column of zeros.
+    return Spec(coding.formula.intercept, (*(terms or [0.0]), 0.0), platform())
 
 
 def _from_origin(numbers: Numbers, origin: Origin, groups: np.ndarray) -> np.ndarray:
@@ -85,6 +86,22 @@ def _from_origin(numbers: Numbers, origin: Origin, groups: np.ndarray) -> np.nda
         values = values * int(ratio) if ratio > 1 else values / round(1 / ratio)
     floats = integers.less_origin(values, start) if values.dtype.kind in "iu" else values - start
     return floats if numbers.missing is None else np.where(numbers.missing, np.nan, floats)
+
+
+def _stacked_fits(groups: Labels, absent: np.ndarray | None, responses: Sequence[np.ndarray] | np.ndarray) -> Labels:
+    codes, count = groups.codes if absent is None else np.where(absent, -1, groups.codes), len(responses)
+    if count == 1:
+        return Labels(codes, groups.count)
+    stacked = codes.astype(np.int64) * count + np.arange(count)[:, None]
+    return Labels(np.where(np.isfinite(responses) & (codes >= 0), stacked, -1).reshape(-1), groups.count * count)
+
+
+def stacked_fits(values: Values, groups: Labels) -> Labels:
+    """As `Design.fits`, before there is a design."""
+    responses = values.responses
+    return _stacked_fits(
+        groups, values.absent, [r.floats() for r in responses] if isinstance(responses, list) else responses
+    )
 
 
 class _Reader(NamedTuple):
@@ -153,16 +170,7 @@ class Design:
 
     def fits(self, groups: Labels) -> Labels:
         """The fit of each stacked row, or −1 for a row that is left out."""
-        codes, count = (
-            groups.codes if self.absent is None else np.where(self.absent, -1, groups.codes),
-            len(self.responses),
-        )
-        if count == 1:
-            return Labels(codes, groups.count)
-        stacked = codes.astype(np.int64) * count + np.arange(count)[:, None]
-        return Labels(
-            np.where(np.isfinite(self.responses) & (codes >= 0), stacked, -1).reshape(-1), groups.count * count
-        )
+        return _stacked_fits(groups, self.absent, self.responses)
 
     def fill_regressors(self, rows: np.ndarray | slice, out: np.ndarray) -> None:
         start = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from jaxols.formulas import hints, terms
+from jaxols.formulas import hints, parts, terms
 from jaxols.formulas.factors import Factor
 from jaxols.formulas.hints import MissingColumn
 from jaxols.formulas.scanning import Tokens, is_operand, joined, scan, split
@@ -22,16 +22,34 @@ class Formula(NamedTuple):
     responses: tuple[Factor, ...]
     intercept: bool
     terms: tuple[Term, ...]  # each a product of factors
+    instrumented: int = 0  # so many of the terms, the last ones
+    instruments: tuple[Term, ...] = ()
+    effects: tuple[Term, ...] = ()  # absorbed
+
+    @property
+    def has_constant(self) -> bool:
+        return self.intercept or bool(self.effects)
+
+    @property
+    def is_projected(self) -> bool:
+        return bool(self.effects or self.instruments)
 
     @property
     def factors(self) -> list[Factor]:
-        """Those of the terms."""
-        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+        """Those of the terms and instruments."""
+        return list(dict.fromkeys(factor for term in (*self.terms, *self.instruments) for factor in term))
+
+    @property
+    def effect_factors(self) -> list[Factor]:
+        return list(dict.fromkeys(factor for term in self.effects for factor in term))
+
+    @property
+    def all_factors(self) -> list[Factor]:
+        return [*self.responses, *self.factors, *self.effect_factors]
 
     @property
     def columns(self) -> list[str]:
-        factors = (*self.responses, *self.factors)
-        return list(dict.fromkeys(name for factor in factors for name in factor.columns))
+        return list(dict.fromkeys(name for factor in self.all_factors for name in factor.columns))
 
 
 def _factor(names: Mapping[str, None], context: Context, known: Mapping[str, Factor], tokens: Tokens) -> Factor:
@@ -54,16 +72,18 @@ def _responses(tokens: Tokens, names: Mapping[str, None], factor_of: Callable[[T
     if len(tokens) > 1 and text in names and not is_operand(tokens):
         raise ValueError(f"the response {quoted(text)} could be a column or arithmetic; the latter is I({text})")
     is_grouped = len(tokens) == 1 and text[0] == "("
-    parts, _ = split(tokens[0].inner if is_grouped else tokens, ("+",))
-    if len(parts) > 1 and (is_grouped or not all(map(is_operand, parts))):
-        several = " + ".join(joined(part) if is_operand(part) else f"I({joined(part)})" for part in parts)
-        alternative = "" if any(part and part[0].kind == "number" for part in parts) else f", or {several} for several"
+    addends, _ = split(tokens[0].inner if is_grouped else tokens, ("+",))
+    if len(addends) > 1 and (is_grouped or not all(map(is_operand, addends))):
+        several = " + ".join(joined(part) if is_operand(part) else f"I({joined(part)})" for part in addends)
+        alternative = (
+            "" if any(part and part[0].kind == "number" for part in addends) else f", or {several} for several"
+        )
         raise ValueError(
             printable(f"the left side {quoted(text)} is ambiguous: write I({text}) for one response{alternative}")
         )
     if any(token.text in (":", ".") for token in tokens):
         raise ValueError(f"{quoted(text)} cannot be a response; write a product as a * b, and name each response")
-    responses = list(dict.fromkeys(map(factor_of, parts)))
+    responses = list(dict.fromkeys(map(factor_of, addends)))
     if not all(factor.columns for factor in responses):
         raise ValueError(f"no column is a response in {quoted(text)}")
     return responses
@@ -85,6 +105,7 @@ def _chosen(responses: str | Sequence[str], names: Mapping[str, None], used: set
 def _sides(text: str, has_responses: bool) -> tuple[Tokens, Tokens]:
     tokens = scan(text)
     tildes = [i for i, token in enumerate(tokens) if token.text == "~"]
+    parts.refuse_other_spellings(tokens)
     left, right = (tokens[: tildes[0]], tokens[tildes[0] + 1 :]) if tildes else ([], tokens)
     if len(tildes) > 1 or not right or bool(left) == has_responses:
         form = "'~ x1 + x2', as `responses` names the left side" if has_responses else "'y ~ x1 + x2'"
@@ -121,7 +142,9 @@ def parse(
     try:
         left, right = _sides(text, responses is not None)
         outcomes = _responses(left, columns, factor_of) if left else []
-        taken = {*reserved, *(name for factor in outcomes for name in factor.columns)}
+        right, instrumented, instruments, effects = parts.split_off(right, factor_of)
+        elsewhere = [*outcomes, *(factor for term in (*instrumented, *instruments, *effects) for factor in term)]
+        taken = {*reserved, *(name for factor in elsewhere for name in factor.columns)}
         if responses is not None and any(token.text == "." for token in right):
             taken.update(_chosen(responses, columns, taken))
             outcomes = list(map(Factor.column, _chosen(responses, columns, set(reserved))))
@@ -132,6 +155,8 @@ def parse(
     if responses is not None and not outcomes:
         used = taken | {name for term in found for factor in term for name in factor.columns}
         outcomes = list(map(Factor.column, _chosen(responses, columns, used)))
-    if not intercept and not found:
+    if not (intercept or found or instrumented or effects):
         raise ValueError(f"the formula {quoted(text)} has no terms and no intercept")
-    return Formula(text, tuple(outcomes), intercept, tuple(found))
+    instruments = parts.excluded(found, instrumented, instruments)
+    every = (*found, *instrumented)
+    return Formula(text, tuple(outcomes), intercept and not effects, every, len(instrumented), instruments, effects)

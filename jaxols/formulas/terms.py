@@ -175,9 +175,10 @@ def _no_effect(tokens: Tokens, is_square: bool) -> ValueError:
 
 def _operator_error(operator: str, tokens: Tokens) -> ValueError:
     text = joined(tokens)
-    if operator in ("|", "||", "~"):
+    if operator in ("|", "||", "~", "="):
         return ValueError(
-            f"the formula has several parts in {quoted(text)}; for groups use by, and for fixed effects C(...)"
+            f"{quoted(text)} in the formula is not a term; for groups use by, for fixed effects write y ~ x | firm, "
+            "and for instruments y ~ x + [price ~ cost]"
         )
     if operator == "#":
         return unreadable(text, "write a:b for a#b, a * b for a##b, and I(x ** 2) for a square.")

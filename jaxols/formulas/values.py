@@ -19,6 +19,7 @@ class Values(NamedTuple):
     responses: list[Numbers] | np.ndarray  # many float responses are one array, (responses, rows)
     weights: np.ndarray | None
     labels: dict[str, Levels]  # of clusters
+    effects: dict[Factor, Levels]
     absent: np.ndarray | None  # rows that no response can use; several responses each lack their own too
 
 
@@ -44,6 +45,19 @@ def of_response(factor: Factor, rows: Rows) -> Numbers:
     return found.parts[0]
 
 
+def _of_effect(factor: Factor, rows: Rows) -> Levels:
+    found = evaluate(factor, rows, was_categorical=True)
+    if isinstance(found, Numeric) or found.contrasts is not None or found.given is not None:
+        raise TypeError(f"{quoted(factor.name)} cannot be absorbed: an effect is one column of labels, with no coding")
+    labels = found.levels.labels
+    if factor.node is None and pa.types.is_floating(labels.type) and (np.modf(labels.to_numpy())[0] != 0).any():
+        raise TypeError(
+            f"column {quoted(factor.name)} holds fractions, but what follows | are factors to absorb. If it is one, "
+            "put it in C(...). For instruments, write y ~ x + [price ~ cost]."
+        )
+    return found.levels
+
+
 def of_terms(formula: Formula, rows: Rows, categorical: Collection[Factor] | None = None) -> Values:
     """The right side alone. For new rows, `categorical` are the factors that had levels in the fit."""
     factors, masks = {}, []
@@ -55,4 +69,6 @@ def of_terms(formula: Formula, rows: Rows, categorical: Collection[Factor] | Non
             masks.append(found.levels.absent())
         else:
             masks.append(columns.recoded(factor.name, found.levels, pa.array(found.given)) < 0)
-    return Values(factors, [], None, {}, any_absent(masks))
+    effects = {factor: _of_effect(factor, rows) for factor in formula.effect_factors}
+    masks += [levels.absent() for levels in effects.values()]
+    return Values(factors, [], None, {}, effects, any_absent(masks))

@@ -43,7 +43,7 @@ class Model(NamedTuple):
 
     @property
     def df_resid(self) -> Array:
-        return self.solution.design.nobs - self.solution.design.rank
+        return self.solution.design.df_resid
 
     @property
     def df_test(self) -> Array:

@@ -202,13 +202,15 @@ def _normalised(solution: Solution, gram: Array) -> Array:
 
 
 def _plain_meat(adjust: bool, solution: Solution, gram: Array, pinned: Array | None) -> Meat:
-    n, df = solution.design.nobs, solution.design.nobs - solution.design.rank
+    n, df = solution.design.nobs, solution.design.df_resid
     matrix = _normalised(solution, gram) * (n * safe.inverse(df, df > 0) if adjust else 1)
     return Meat(matrix, None if pinned is None else lax.stop_gradient(_normalised(solution, pinned)))
 
 
 def _cluster_meat(solution: Solution, components: list[tuple[Array, Array]]) -> Meat:
-    n, df = solution.design.nobs, solution.design.nobs - solution.design.rank
+    n, df = solution.design.nobs, solution.design.df_resid
+    if solution.design.absorbed is not None:
+        df += solution.design.absorbed.nested
     grams = [gram * (count * safe.inverse(count - 1, count > 1)) for gram, count in components]
     gram = grams[0] if len(grams) == 1 else grams[0] + grams[1] - grams[2]
     fewest = jnp.minimum(components[0][1], components[len(grams) > 1][1])
@@ -217,7 +219,7 @@ def _cluster_meat(solution: Solution, components: list[tuple[Array, Array]]) -> 
 
 def _driscoll_kraay_meat(solution: Solution, gram: Array, times: Array) -> Meat:
     """The variance is estimated from one sum for each time, so the times limit the degrees of freedom."""
-    df_resid = solution.design.nobs - solution.design.rank
+    df_resid = solution.design.df_resid
     return Meat(_normalised(solution, gram), df=jnp.minimum(jnp.maximum(times - 1, 0), df_resid))
 
 

@@ -27,6 +27,21 @@ class Influence(NamedTuple):
     cooks_d: Array
 
 
+def _without_the_row(standard: Array, h: Array, df: Array, rank: Array) -> tuple[Array, Array]:
+    """The studentised residual and Cook's distance, from the standardised residual and the leverage."""
+    student = safe.divide(standard, safe.sqrt((df - standard**2) / jnp.maximum(df - 1, 1)))
+    return safe.or_nan(df > 1, student), standard**2 * h / ((1 - h) * rank)
+
+
+def with_more_leverage(found: Influence, more: Array, df: Array, rank: Array) -> Influence:
+    """For a design that also has absorbed effects. Every argument has a value for each row."""
+    h = found.leverage + more
+    is_free = 1 - h >= jnp.finfo(h.dtype).eps ** 0.5
+    standard = safe.or_nan(is_free, found.std_resid * jnp.sqrt((1 - found.leverage) / (1 - h)))
+    student, cooks_d = _without_the_row(standard, h, df, rank)
+    return found._replace(leverage=jnp.minimum(h, 1), std_resid=standard, student_resid=student, cooks_d=cooks_d)
+
+
 def influence(rows: Rows, model: Model) -> Influence:
     design, response, _ = model.solution
     Q, residual, weights = decompose(rows, model.solution)
@@ -34,7 +49,7 @@ def influence(rows: Rows, model: Model) -> Influence:
     df, variance = model.df_resid[:, None], model.variance[:, None]
     standard = safe.divide(residual * safe.sqrt(weights), safe.sqrt(variance * (1 - h)))
     standard = safe.or_nan(~pinned & (variance > 0), standard)
-    student = safe.divide(standard, safe.sqrt((df - standard**2) / jnp.maximum(df - 1, 1)))
+    student, cooks_d = _without_the_row(standard, h, df, design.rank[:, None])
     level = response.shift if model.units is None else response.shift + model.units.origin[-1]
     shifted = passes.values_in(model.solution.frame, rows).column(-1)
     result = Influence(
@@ -42,8 +57,8 @@ def influence(rows: Rows, model: Model) -> Influence:
         resid=residual / model.response_scale[:, None],
         leverage=jnp.where(pinned, 1, h),
         std_resid=standard,
-        student_resid=safe.or_nan(df > 1, student),
-        cooks_d=standard**2 * h / ((1 - h) * design.rank[:, None]),
+        student_resid=student,
+        cooks_d=cooks_d,
     )
     return Influence(*(safe.or_nan(rows.valid & model.usable[:, None], values) for values in result))
 

@@ -60,7 +60,7 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
         (Status.CONSTANT_RESPONSE, response.tss == 0),
         (Status.SATURATED, df == 0),
         (Status.COLLINEAR, rank < spec.terms),
-        (Status.TOO_FEW_ROWS, design.nobs < spec.terms),
+        (Status.TOO_FEW_ROWS, design.room < spec.terms),
         (Status.EMPTY, design.nobs == 0),
         (Status.UNSETTLED, todo != 0),
         (Status.NEGATIVE_WEIGHT, weighted and jnp.isnan(design.log_weight)),
@@ -77,7 +77,9 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
         r2=safe.or_nan(usable, jnp.where(jnp.isinf(odds), 1, safe.divide(odds, 1 + odds))),
         odds=safe.or_nan(usable, odds),
         nobs=for_all(design.nobs.astype(int)),
-        rank=for_all(jnp.where(usable, rank, 0).astype(jnp.int32)),
+        rank=for_all(
+            jnp.where(usable, rank if design.absorbed is None else rank + design.absorbed.rank, 0).astype(jnp.int32)
+        ),
         status=status,
         log_weight=for_all(design.log_weight) if weighted else None,
         df_test=None if model.meat is None else model.meat.df,

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+import numpy as np
+
 
 class Status(IntEnum):
     """One code for each fit. Tables show the name in lower case. Where several apply, the highest is given."""
@@ -16,6 +18,7 @@ class Status(IntEnum):
     EMPTY = 7
     UNSETTLED = 8
     NEGATIVE_WEIGHT = 9
+    UNIDENTIFIED = 10
 
     @property
     def label(self) -> str:
@@ -36,6 +39,12 @@ _MEANINGS = {
     Status.MISSING_LEVEL: "a factor's baseline is absent, so terms measured against it are NaN",
     Status.TOO_FEW_ROWS: "fewer usable rows than terms, or than min_obs",
     Status.EMPTY: "no usable rows",
-    Status.UNSETTLED: "the values span too wide a range to solve reliably; rescale them",
+    Status.UNSETTLED: "the values span too wide a range to solve reliably, or the effects did not converge",
     Status.NEGATIVE_WEIGHT: "a weight is negative",
+    Status.UNIDENTIFIED: "the instruments do not move an instrumented term apart from the other terms",
 }
+
+
+def lacks_terms(status: np.ndarray) -> np.ndarray:
+    """Whether each fit could not estimate some of its terms, though it has rows."""
+    return (status >= Status.COLLINEAR) & (status <= Status.TOO_FEW_ROWS)

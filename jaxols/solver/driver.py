@@ -79,7 +79,8 @@ def _next_frame(solution: Solution, anchor: Array) -> Frame:
 
 def _recentre(layout: Layout, solution: Solution) -> Solution:
     frame = each(_next_frame, solution, layout.anchor())
-    return solve(layout.spec, FirstPass(frame, layout.total(bind(passes.plain, layout.spec, True), frame)))
+    sums = layout.total(bind(passes.plain, layout.spec, True), frame)
+    return solve(layout.spec, FirstPass(frame, sums, absorbed=solution.design.absorbed))
 
 
 def _repeat(layout: Layout, solution: Solution) -> Solution:

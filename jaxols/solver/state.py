@@ -94,10 +94,19 @@ class Trial(NamedTuple):
     products: Array  # (k, fits)
 
 
+class Absorbed(NamedTuple):
+    """What taking effects out of the columns cost them, before the solver saw them."""
+
+    rank: Array  # of the effects' dummies
+    nested: Array  # the part of that rank which clustered errors do not count
+    noise: Array  # (p, fits): bounds on the norms of the errors left in the terms, with no shift or scale
+
+
 class FirstPass(NamedTuple):
     frame: Frame
     sums: Sums
     trial: Trial | None = None  # of the coefficients that these sums give, if the RSS needed one
+    absorbed: Absorbed | None = None
 
 
 class Todo(IntEnum):
@@ -121,6 +130,7 @@ class Design(NamedTuple):
     noise: Array  # (p, fits): squared norms of their rounding errors
     nobs: Array
     log_weight: Array
+    absorbed: Absorbed | None = None
 
     @property
     def kept(self) -> Array:
@@ -129,6 +139,15 @@ class Design(NamedTuple):
     @property
     def rank(self) -> Array:
         return self.kept.sum(0, dtype=self.nobs.dtype)
+
+    @property
+    def room(self) -> Array:
+        """The most terms that the rows can determine."""
+        return self.nobs if self.absorbed is None else self.nobs - self.absorbed.rank
+
+    @property
+    def df_resid(self) -> Array:
+        return self.room - self.rank
 
 
 class Response(NamedTuple):

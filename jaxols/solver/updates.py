@@ -24,7 +24,7 @@ def _todo(*conditions: tuple[Array, Todo]) -> Array:
 
 def with_coefficients(design: Design, response: Response, coef: Array, rss: Array) -> Response:
     intercept = coef[0] + response.shift * response.scale - small.total(design.shift * design.scale * coef)
-    rss = jnp.where(design.rank >= design.nobs, 0, jnp.maximum(rss, 0))
+    rss = jnp.where(design.rank >= design.room, 0, jnp.maximum(rss, 0))
     return response._replace(coef=coef, intercept=intercept, rss=rss)
 
 
@@ -48,7 +48,7 @@ def _noise(spec: Spec, limits: Limits, raw: Array, spread: Array) -> Array:
 
 def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
     """What a pass with U = I says before any elimination: the frame, counts and column norms."""
-    frame, sums, _ = first
+    frame, sums = first.frame, first.sums
     gram = small.unpack(sums.gram)
     limits = Limits.of(spec, gram.dtype)
     norms, mean = small.diagonal(gram), _means(spec, gram)
@@ -60,23 +60,28 @@ def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
     raw = norms
     if spec.intercept:
         raw = small.with_first(zeros[0], spread + norms[0] * (shift * scale + mean) ** 2)
+    weight_scale = 1 + zeros[0] if frame.weight_scale is None else frame.weight_scale
+    noise = _noise(spec, limits, raw, spread)[:-1]
+    if first.absorbed is not None:
+        noise = jnp.minimum(noise + (first.absorbed.noise * scale[:-1]) ** 2 * weight_scale, limits.huge**2)
     design = Design(
         shift=shift[:-1],
         scale=scale[:-1],
-        weight_scale=1 + zeros[0] if frame.weight_scale is None else frame.weight_scale,
+        weight_scale=weight_scale,
         upper=small.identity(spec.terms, gram.dtype),
         norms=norms[:-1],
         spread=spread[:-1],
-        noise=_noise(spec, limits, raw, spread)[:-1],
+        noise=noise,
         nobs=norms[0] if sums.nobs is None else sums.nobs,
         log_weight=zeros[0] if sums.log_weight is None else sums.log_weight,
+        absorbed=first.absorbed,
     )
     return design, Response(shift[-1], scale[-1], zeros[:-1], zeros[0], norms[-1], spread[-1])
 
 
 def _rough(limits: Limits, design: Design, response: Response, size: Array) -> Array:
     """Whether an RSS that is left from terms adding up to `size` has lost too many digits."""
-    return ((design.rank < design.nobs) & (size > limits.trusted * response.rss)) | (size.dtype == jnp.float32)
+    return ((design.rank < design.room) & (size > limits.trusted * response.rss)) | (size.dtype == jnp.float32)
 
 
 def judge(spec: Spec, first: FirstPass) -> Solution:
@@ -84,7 +89,7 @@ def judge(spec: Spec, first: FirstPass) -> Solution:
     gram, trial = small.unpack(first.sums.gram), first.trial
     limits, norms = Limits.of(spec, gram.dtype), small.diagonal(gram)
     design, response = measure(spec, first)
-    floors = Floors(ALIASED**2 * design.spread, design.noise, design.nobs)
+    floors = Floors(ALIASED**2 * design.spread, design.noise, design.room)
     found, rss = eliminate(limits, gram if trial is None else _with_last(gram, trial.products), floors)
     design, coef = design._replace(upper=found.upper[:-1, :-1], norms=found.norms), 0 - found.upper[:-1, -1]
     if trial is None:
@@ -147,7 +152,7 @@ def _with_factor(spec: Spec, solution: Solution, gram: Array) -> tuple[Solution,
     limits = Limits.of(spec, gram.dtype)
     least = jnp.where(design.kept, ALIASED**2 * design.spread, jnp.inf)
     noise = small.matvec(small.transpose(design.upper**2), design.noise)
-    found, rss = eliminate(limits, gram, Floors(least, noise, design.nobs))
+    found, rss = eliminate(limits, gram, Floors(least, noise, design.room))
     upper = small.matmul(design.upper, found.upper[:-1, :-1])
     coef = response.coef - small.matvec(design.upper, found.upper[:-1, -1])
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxols import theory
 from jaxols.tables import sources
-from jaxols.tables.in_memory import InMemory
 from jaxols.tables.request import Call
 
 
@@ -16,7 +15,7 @@ def check_table(
     formula: str, data: Any, by: str | Sequence[str] | None = None, weights: str | None = None
 ) -> theory.Report:
     """As `theory.check`, for the fits that `jaxols.fit` would make of the same arguments."""
-    table = InMemory(*sources.load("check", data, Call(formula, {}, by, weights)))
+    table = sources.load_plain("check", data, Call(formula, {}, by, weights))
     design, spec, responses = table.design, table.spec, table.request.formula.responses
     fits = design.fits(table.groups.labels).codes
     values = np.ones((spec.columns + design.weighted, len(fits)))

@@ -8,6 +8,7 @@ import numpy as np
 from jaxols.arrays.ols import ols
 from jaxols.formulas.parsing import Context
 from jaxols.inference.covariance import HAC
+from jaxols.inference.status import lacks_terms
 from jaxols.layouts.rolling.windows import check_min_obs
 from jaxols.tables import sources, times
 from jaxols.tables.fitting import fit_table
@@ -22,7 +23,7 @@ def _determined(periods: TableFit) -> np.ndarray:
     Where z is 10 throughout a period, its fit drops z and adds 10 times z's effect to the intercept. So neither counts.
     """
     count, found = len(periods.terms), periods.coef
-    if ((periods.rank < count) & (periods.rank > 0)).any():
+    if lacks_terms(periods.status).any():
         found = periods._contrast(np.eye(count)[..., None], np.zeros((count, 1)), 0.95).coef.T
     return np.where(np.isnan(periods.coef), np.nan, found)
 
@@ -35,6 +36,8 @@ class FamaMacBeth(Summarised):
 
     def __init__(self, periods: TableFit, lags: int) -> None:
         self.periods, self.lags, self.terms = periods, lags, periods.terms
+        if not self.terms:
+            raise ValueError("fama_macbeth needs a term to average, besides the absorbed effects")
         if len(periods.responses) > 1:
             raise ValueError("fama_macbeth takes one response at a time")
         (time,), keys = periods.by, periods._key_frame

@@ -8,11 +8,14 @@ import numpy as np
 from jaxols.formulas.parsing import Context
 from jaxols.inference.baselines import hide_shifted_terms
 from jaxols.inference.covariance import Covariance
-from jaxols.inference.withholding import withhold_small_fits
+from jaxols.inference.status import Status, lacks_terms
+from jaxols.inference.withholding import withheld
 from jaxols.layouts.rolling.windows import check_min_obs
 from jaxols.runtime.chunks import cut, each, replace_fits
 from jaxols.runtime.context import bind
 from jaxols.tables import sources
+from jaxols.tables.projected import Projected
+from jaxols.tables.projected_result import ProjectedFit
 from jaxols.tables.request import Call, context_or_callers
 from jaxols.tables.result import TableFit
 
@@ -33,7 +36,8 @@ def fit(
     """Fit `formula` to each group of `data`.
 
     Args:
-        formula: such as "log(qty) ~ log(price) + C(month)". It is Python code: never run one you do not trust.
+        formula: such as "log(qty) ~ log(price) + C(month)". Factors after a bar are absorbed, and instruments go in
+            brackets: "y ~ x + [price ~ cost] | store + week". It is Python code: never run one you do not trust.
         data: a pandas, polars, pyarrow or Dask table, or the path or glob of CSV or Parquet files.
         by: the column or columns whose values name the groups; None for one fit.
         weights: a column, proportional to the inverse variances. A row of weight 0 is left out.
@@ -55,10 +59,12 @@ def fit(
 
 def fit_table(table: sources.Table, min_obs: int | None) -> TableFit:
     fitted, spec, margins = table.fit(), table.spec, table.coding.margins()
-    index = np.flatnonzero((fitted.estimates.rank < spec.terms) & (fitted.estimates.rank > 0))
+    index = np.flatnonzero(lacks_terms(fitted.estimates.status) & (fitted.estimates.rank > 0))
     if margins is not None and len(index):
         part = cut(fitted.estimates, index, len(index))
         hidden = each(bind(hide_shifted_terms, spec), cut(fitted.model(spec), index, len(index)), part, margins)
         whole = replace_fits(fitted.estimates, index, part, hidden, len(fitted.estimates.rank))
         fitted = fitted._replace(estimates=whole)
-    return TableFit(table, fitted if min_obs is None else withhold_small_fits(spec, fitted, min_obs), min_obs)
+    if min_obs is not None:
+        fitted = withheld(spec, fitted, fitted.estimates.nobs < min_obs, Status.TOO_FEW_ROWS)
+    return (ProjectedFit if isinstance(table, Projected) else TableFit)(table, fitted, min_obs)

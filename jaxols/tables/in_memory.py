@@ -1,6 +1,6 @@
 """A table that is held in memory, laid out for the solver."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,9 +12,10 @@ from jaxols.arrays.ols import fit_on_host
 from jaxols.formulas import coding as codings
 from jaxols.formulas import design as designs
 from jaxols.formulas.columns import any_absent
-from jaxols.formulas.parsing import Formula
+from jaxols.formulas.parsing import Formula, Term
 from jaxols.formulas.reach import Use
 from jaxols.formulas.rows import Learnt
+from jaxols.formulas.values import Values
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import HAC, Covariance, check_lags, with_labels
 from jaxols.inference.fitting import Fitted, fit_layout
@@ -39,14 +40,25 @@ class InMemory:
         self.timeline = panels.Timeline(request, frame, self.groups.labels)
         self.learnt: Learnt = {}
         values = reading.read(self.timeline, use, self.learnt)
-        self.values = values = values._replace(absent=any_absent([values.absent, also_absent]))
+        self.values = values = self._narrowed(values._replace(absent=any_absent([values.absent, also_absent])))
         self.group_count, self.sizes = self.groups.labels.count, self.groups.sizes
         check_lags(request.cov, int(self.sizes.max(initial=0)))
-        self.coding = codings.learn(request.formula, values.factors, codings.levels_of(values), self._size_check(use))
+        levels = codings.levels_of(values)
+        self.coding = codings.learn(
+            request.formula, values.factors, levels, self._size_check(use), self._spanned_terms()
+        )
         self.spec = designs.spec_of(self.coding, values)
         self.origins = designs.origins_of(request.formula, values, self.groups.labels)
         self.units = designs.units_of(self.coding, self.origins, self.group_count)
         self.design = designs.Design(self.coding, values, self.origins, self.groups.labels.codes)
+
+    def _narrowed(self, values: Values) -> Values:
+        """With any further rows left out that the fits cannot use."""
+        return values
+
+    def _spanned_terms(self) -> Sequence[Term]:
+        """Terms that the design spans without having their columns."""
+        return ()
 
     @property
     def _shares_designs(self) -> bool:

@@ -1,7 +1,8 @@
 """The group of each row, from key columns of any type."""
 
+import datetime
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from jaxols.formulas import columns
 from jaxols.layouts.grouped import Labels
 from jaxols.runtime import chunks
 from jaxols.tables.frames import Frame
+
+MISSING = "(missing)"
 
 
 class Groups(NamedTuple):
@@ -79,8 +82,23 @@ def find_groups(keys: Frame, frame: Frame) -> np.ndarray:
         known = columns.as_levels(name, keys.column(name))
         count = len(known.labels)
         new = columns.recoded(name, columns.as_levels(name, frame.column(name)), known.labels, count)
-        parts.append(nulls_last(np.concatenate([known.codes, new]), count + 1))
-    codes, count = combined(parts)
-    group = np.full(count, -1, np.int32)
-    group[codes[: len(keys)]] = np.arange(len(keys))
-    return group[codes[len(keys) :]]
+        parts.append((known.codes, new, count + 1))
+    return find_among(parts)
+
+
+def find_among(parts: Sequence[tuple[np.ndarray, np.ndarray, int]]) -> np.ndarray:
+    """For each new row, the known row that has its codes, or −1. A part is known codes, new codes and their count."""
+    codes, count = combined([nulls_last(np.concatenate([known, new]), count) for known, new, count in parts])
+    found, known_rows = np.full(count, -1, np.int32), len(parts[0][0])
+    found[codes[:known_rows]] = np.arange(known_rows)
+    return found[codes[known_rows:]]
+
+
+def key_text(value: Any) -> str:
+    """A key, as a reader would write it."""
+    # pandas.NA cannot be compared, and NaN and NaT differ from themselves.
+    if value is None or type(value).__name__ == "NAType" or value != value:
+        return MISSING
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

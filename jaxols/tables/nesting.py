@@ -19,17 +19,28 @@ def _further_terms(formula: Formula, known: Formula) -> tuple[parsing.Term, ...]
 
 def _joint(smaller: Formula, larger: Formula) -> Formula:
     """The terms of `smaller`, and after them what `larger` adds. An intercept that it adds is a column of ones."""
-    ones = parsing.parse("y ~ I(1)", ["y"], [], {}).terms if larger.intercept > smaller.intercept else ()
-    return smaller._replace(terms=(*smaller.terms, *_further_terms(larger, smaller), *ones))
+    ones = parsing.parse("y ~ I(1)", ["y"], [], {}).terms if larger.intercept > smaller.has_constant else ()
+    effects = tuple(dict.fromkeys((*larger.effects, *smaller.effects)))
+    terms = (*smaller.terms, *_further_terms(larger, smaller), *ones)
+    return smaller._replace(intercept=smaller.intercept and not effects, terms=terms, effects=effects)
+
+
+def _check_comparable(larger: Formula, smaller: Formula, is_robust: bool) -> None:
+    if smaller.responses != larger.responses:
+        raise ValueError(f"{quoted(smaller.text)} must have the response of {quoted(larger.text)}")
+    if larger.instruments or smaller.instruments:
+        raise ValueError("anova compares sums of squares, which instruments do not minimise; use test")
+    if set(smaller.effects) != set(larger.effects) and (is_robust or not larger.effects):
+        raise ValueError(f"{quoted(smaller.text)} must absorb the same effects as {quoted(larger.text)}")
 
 
 def compare(table: Table, found: Estimates, smaller: Formula) -> linear.Test:
     """Under the fit's covariance, so with a robust one this is the Wald test of the terms that `smaller` lacks."""
     larger, cov = table.request.formula, table.request.cov
-    if smaller.responses != larger.responses:
-        raise ValueError(f"{quoted(smaller.text)} must have the response of {quoted(larger.text)}")
+    _check_comparable(larger, smaller, cov != "classical")
     is_fitted = found.rank > 0
-    if cov != "classical" or _further_terms(smaller, larger) or smaller.intercept > larger.intercept:
+    adds_nothing = not _further_terms(smaller, larger) and set(smaller.effects) <= set(larger.effects)
+    if cov != "classical" or not adds_nothing or smaller.intercept > larger.has_constant:
         joint_table = table.on_same_rows(_joint(smaller, larger), cov)
         joint = joint_table.fit()
         if (is_fitted & ((joint.estimates.rank > found.rank) | (joint.estimates.nobs < found.nobs))).any():

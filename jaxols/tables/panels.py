@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from jaxols.formulas import columns
 from jaxols.formulas.reach import Refusal
@@ -107,7 +108,9 @@ class Timeline:
 
     def _repeat_error(self, asker: str, row: int) -> Refusal:
         names = [*self.request.unit, str(self.request.time)]
-        shared = " and ".join(f"{name} {times.shown(self.frame.column(name)[row])}" for name in names)
+        cells = (self.frame.column(name)[row] for name in names)
+        values = (keys.key_text(cell.as_py() if isinstance(cell, pa.Scalar) else cell) for cell in cells)
+        shared = " and ".join(f"{name} {value}" for name, value in zip(names, values, strict=True))
         return Refusal(
             f"{quoted(asker)} needs one row for each unit and time, but several have {printable(shared)}. "
             "Name the columns that identify a firm, person or series as the unit, or remove the repeated rows."

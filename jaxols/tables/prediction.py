@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxols.formulas.columns import any_absent
 from jaxols.formulas.design import Design
 from jaxols.formulas.reach import Use
 from jaxols.formulas.rows import Rows
@@ -14,6 +15,7 @@ from jaxols.inference.basis import Model
 from jaxols.inference.statistics import prediction
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.tables import intake, keys, panels, reading
+from jaxols.tables.effects import NewCells
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import check_column
 
@@ -22,9 +24,13 @@ def predict(
     table: Any, model: Model, sigma: np.ndarray, critical: np.ndarray, new: Any, interval: str | None
 ) -> tuple[Frame, dict[str, np.ndarray]]:
     """The keys of the new rows, and their results as (responses, rows)."""
-    request, formula = table.request, table.request.formula
+    request, formula = table.request, table.request.formula._replace(instruments=())
+    if formula.effects and interval is not None:
+        raise ValueError(
+            "an interval needs the errors of the absorbed effects, which are not computed; use C(...) terms"
+        )
     frame = intake.frame_of(new).including(request.columns)
-    for name in (*request.by, *(name for factor in formula.factors for name in factor.columns)):
+    for name in (*request.by, *(name for f in (*formula.factors, *formula.effect_factors) for name in f.columns)):
         check_column("the fit", name, frame.names)
     groups = keys.find_groups(table.keys, frame)
     labels = Labels(groups, table.group_count)
@@ -34,12 +40,21 @@ def predict(
     count = len(formula.responses)
     origins = {f: o._replace(values=np.r_[o.values, 0]) for f, o in table.origins.items()}  # 0 for an unknown group
     design = Design(table.coding, values, origins, groups)
-    _warn_of_unknown(len(frame), int((groups < 0).sum()), design.unknown_level)
-
     fits = np.where(groups[None] >= 0, groups.astype(np.int64) * count + np.arange(count)[:, None], -1)
     usable = fits if design.absent is None else np.where(design.absent, -1, fits)
-    layout = Grouped.of(table.spec, _Stacked(design), Labels(usable.reshape(-1), len(sigma)))
+    unseen = {"a group": groups < 0, "a level": design.unknown_level}
+    cells = NewCells(table, model, values, fits) if formula.effects else None
+    if cells is not None:
+        lost = [(mask.reshape(fits.shape) & (usable >= 0)) for mask in (cells.is_unseen, cells.is_undetermined)]
+        unseen["a level"] = any_absent([design.unknown_level, lost[0].any(0)])
+        unseen["a link between their levels"] = lost[1].any(0)
+        usable = np.where(lost[0] | lost[1], -1, usable)
+    _warn_of_unseen(len(frame), unseen)
+
+    layout = Grouped.of(table.spec, _Stacked(design, cells), Labels(usable.reshape(-1), len(sigma)))
     fitted, error = (a.reshape(fits.shape) for a in layout.map(linear.predict, model, fits.size))
+    if cells is not None and (usable >= 0).any():
+        fitted, error = fitted + cells.of_response().reshape(fits.shape), np.full(fits.shape, np.nan)
     results = {"fitted": fitted, "std_error": error}
     if interval is not None:
         weights = None
@@ -56,16 +71,18 @@ class _Stacked:
 
     weighted = False
 
-    def __init__(self, design: Design) -> None:
-        self._design = design
+    def __init__(self, design: Design, cells: NewCells | None) -> None:
+        self._design, self._cells = design, cells
 
     def fill(self, rows: Any, fits: np.ndarray, out: np.ndarray) -> None:
+        out[-2:] = 0  # the response, and the term that stands in for none
         self._design.fill_regressors(rows % self._design.rows, out)
-        out[-1] = 0
+        if self._cells is not None:
+            self._cells.take_out(rows, out)
 
 
-def _warn_of_unknown(rows: int, groups: int, levels: np.ndarray | None) -> None:
-    counts = {"a group": groups, "a level": 0 if levels is None else int(levels.sum())}
+def _warn_of_unseen(rows: int, unseen: dict[str, np.ndarray | None]) -> None:
+    counts = {what: np.count_nonzero(mask) for what, mask in unseen.items() if mask is not None}
     found = [f"{count:,} with {what} that the fit has not seen" for what, count in counts.items() if count]
     if found:
         warnings.warn(f"of {rows:,} new rows, predictions are NaN for {' and '.join(found)}", stacklevel=4)

@@ -52,4 +52,4 @@ def read(timeline: Timeline, use: Use, learnt: Learnt) -> Values:
         masks.append(responses[0].absent())
     if weights is not None:
         masks.append(~((weights > 0) & (weights < np.inf)))
-    return Values(values.factors, responses, weights, labels, columns.any_absent(masks))
+    return Values(values.factors, responses, weights, labels, values.effects, columns.any_absent(masks))

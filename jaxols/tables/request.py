@@ -98,4 +98,6 @@ def request_for(call: Call, names: Sequence[str], not_in_dot: Sequence[str] = ()
     time = _time_of(_label(call.time), cov, set(unit) != set(by))
     reserved = [*(name for _, name in named), *not_in_dot]
     formula = parsing.parse(call.formula, names, reserved, call.context, call.responses)
+    if formula.is_projected and cov in ("HC2", "HC3"):
+        raise ValueError(f"{cov} needs leverages, which absorbed effects and instruments do not give; use HC1")
     return Request(formula, by, _label(call.weights), cov, time, unit)

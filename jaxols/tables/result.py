@@ -87,7 +87,7 @@ class Labelled(Statistics, Summarised):
         if count > 1:
             index = np.resize(np.repeat(np.arange(count), each_fit), rows)
             columns = {"response": Picked(self.responses, index), **columns}
-        if count * each_fit > 1 or not keys.names:
+        if count * each_fit != 1 or not keys.names:
             keys = keys.repeated(count * each_fit, rows)
         return keys.with_results(columns)
 
@@ -129,8 +129,13 @@ class TableFit(Labelled):
     def _follows_time(self) -> bool:
         """Whether the formula may depend on the order of the rows."""
         formula = self._table.request.formula
-        nodes = [node for f in (*formula.responses, *formula.factors) if f.node for node in f.node.walk()]
+        nodes = [node for f in formula.all_factors if f.node for node in f.node.walk()]
         return any(node.is_opaque or node.reach & (Reach.EARLIER | Reach.LATER) for node in nodes)
+
+    @lazy
+    def _slopes(self) -> np.ndarray:
+        """How many terms `f_value` tests."""
+        return self.rank - self._spec.intercept
 
     @lazy
     def n_dropped(self) -> np.ndarray:
@@ -145,6 +150,8 @@ class TableFit(Labelled):
         """Names, R and q, from texts or from R and optionally q."""
         if len(given) == 1 and isinstance(given[0], list | tuple) and all(isinstance(t, str) for t in given[0]):
             given = given[0]
+        if not self.terms:
+            raise ValueError(f"{quoted(self.formula)} has no terms to test; to test its effects, use anova")
         if not given:
             raise ValueError(f"give at least one hypothesis or contrast, such as {quoted(self.terms[-1] + ' = 0')}")
         if all(isinstance(text, str) for text in given):
@@ -177,7 +184,7 @@ class TableFit(Labelled):
         """The F test against a model nested in this one, on the same rows and under this fit's covariance."""
         table, request = self._table, self._table.request
         responses = self.responses if str(smaller_formula).lstrip().startswith("~") else None
-        known = [*request.formula.responses, *request.formula.factors]
+        known = request.formula.all_factors
         reserved = [name for name in request.columns if name not in request.formula.columns]
         smaller = parsing.parse(smaller_formula, table.names, reserved, context_or_callers(context), responses, known)
         return self._tabulate(nesting.compare(table, self._fitted.estimates, smaller)._asdict())
@@ -198,17 +205,30 @@ class TableFit(Labelled):
         parts = self._table.per_row(diagnostics.influence, self._model._replace(meat=None))
         return frames.concatenate([self._per_row(keys, results._asdict()) for keys, results in parts])
 
-    def diagnostics(self) -> Any:
-        """Tests of each fit's residuals, and its condition number."""
+    def _diagnosed(self) -> diagnostics.Diagnostics:
         layout, has_ties = self._table.in_sequence()
         found = diagnostics.diagnose(layout, self._model)
         serial = np.where(np.repeat(has_ties, len(self.responses)), np.nan, found.durbin_watson)
-        return self._tabulate(found._replace(durbin_watson=serial)._asdict())
+        return found._replace(durbin_watson=serial)
+
+    def diagnostics(self) -> Any:
+        """Tests of each fit's residuals, and its condition number."""
+        return self._tabulate(self._diagnosed()._asdict())
+
+    def effects(self) -> Any:
+        """The absorbed effects, of a formula such as "y ~ x | firm + year"."""
+        raise ValueError(f"{quoted(self.formula)} absorbs no effects; they follow a bar, as in y ~ x | firm + year")
+
+    def first_stage(self) -> Any:
+        """The strength of the instruments, of a formula such as "y ~ x + [price ~ cost]"."""
+        raise ValueError(f"{quoted(self.formula)} has no instruments; they go in brackets, as in y ~ [price ~ cost]")
 
     def vif(self) -> Any:
         """The variance inflation factor of each term. NaN for the intercept."""
         factors = each(bind(diagnostics.variance_inflation, self._spec), self._model)
-        return self._long(self.terms, {"vif": np.broadcast_to(factors, self._fitted.estimates.coef.shape)})
+        return self._long(
+            self.terms, {"vif": np.broadcast_to(factors[: len(self.terms)], self._fitted.estimates.coef.shape)}
+        )
 
     def plot(self, *arguments: Any, **options: Any) -> Any:
         """Draw the coefficients, or one group's residuals. See `jaxols.tables.plots.plot_fit`."""

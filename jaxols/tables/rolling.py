@@ -102,9 +102,8 @@ def rolling(
     """
     rule = Rule.of(window, min_obs, halflife, lag, cov)
     call = Call(formula, context_or_callers(context), by, weights, time=time, unit=unit)
-    request, frame = sources.load("rolling", data, call)
-    table = InMemory(request, frame, Use.WINDOWS)
-    design, (codes, groups), count = table.design, table.groups.labels, len(request.formula.responses)
+    table = sources.load_plain("rolling", data, call, Use.WINDOWS)
+    design, (codes, groups), count = table.design, table.groups.labels, len(table.request.formula.responses)
     times, complete = table.timeline.times, None if design.absent is None else ~design.absent
     if count > 1:
         complete = design.fits(table.groups.labels).codes >= 0

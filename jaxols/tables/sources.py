@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from jaxols.files import Files
 from jaxols.formulas.hints import MissingColumn
-from jaxols.formulas.reach import NeedsWholeTable
+from jaxols.formulas.reach import NeedsWholeTable, Use
 from jaxols.inference.covariance import HAC
 from jaxols.runtime import memory
 from jaxols.tables import intake
 from jaxols.tables.frames import Frame
 from jaxols.tables.in_memory import InMemory
+from jaxols.tables.projected import Projected
 from jaxols.tables.request import Call, Request, request_for
 from jaxols.tables.streaming import transforms
 from jaxols.tables.streaming.parts import DaskParts, FileParts, Parts
@@ -67,6 +68,9 @@ def _open_files(files: Files, call: Call) -> tuple[Request, Callable[[], Any]]:
     rows = min(2**20, max(BATCH_VALUES // len(wanted), 1))
     numeric = [*responses, *filter(None, [request.weights])]
     levels = [factor.columns[0] for factor in request.formula.factors if factor.is_factor_of_column]
+    levels += [
+        factor.columns[0] for factor in request.formula.effect_factors if factor.is_factor_of_column or not factor.node
+    ]
     computed = {name for f in request.formula.factors if not f.is_factor_of_column for name in f.columns}
     labels = dict.fromkeys([*request.by, *request.unit, *request.clusters, *levels])
     keys = [name for name in labels if name not in {*numeric, *computed}]
@@ -82,7 +86,7 @@ def _loaded(what: str, batches: Iterator[pa.Table]) -> Frame:
     return Frame(pa.concat_tables(tables), as_pandas=True)
 
 
-def load(what: str, data: Any, call: Call) -> tuple[Request, Frame]:
+def _load(what: str, data: Any, call: Call) -> tuple[Request, Frame]:
     """The whole table, for a feature (`what`) that cannot do with less."""
     if _is_dask(data):
         refuse(what)
@@ -92,6 +96,18 @@ def load(what: str, data: Any, call: Call) -> tuple[Request, Frame]:
     frame = intake.frame_of(data)
     request = request_for(call, [*frame.names, *frame.index_names], frame.index_names)
     return request, intake.kept(frame, request.columns)
+
+
+def _in_memory(request: Request, frame: Frame) -> InMemory:
+    return (Projected if request.formula.is_projected else InMemory)(request, frame)
+
+
+def load_plain(what: str, data: Any, call: Call, use: Use = Use.FIT) -> InMemory:
+    """The whole table, for a feature (`what`) that has only plain least squares."""
+    request, frame = _load(what, data, call)
+    if request.formula.is_projected:
+        raise ValueError(f"{what} has no absorbed effects or instruments; for a factor, add C(...) as a term")
+    return InMemory(request, frame, use)
 
 
 def _streamed(request: Request, parts: Parts) -> Streamed:
@@ -117,17 +133,17 @@ def open_table(data: Any, call: Call) -> Table:
     if _is_dask(data):
         return _open_dask(data, call)
     if (files := _as_files(data)) is None:
-        return InMemory(*load("fit", data, call))
+        return _in_memory(*_load("fit", data, call))
 
     request, batches = _open_files(files, call)
     reading = batches()
     opened: list[pa.Table] = []
     while sum(map(len, opened)) * len(request.columns) <= BATCH_VALUES:
         if (table := next(reading, None)) is None:
-            return InMemory(request, _loaded("fit", iter(opened)))
+            return _in_memory(request, _loaded("fit", iter(opened)))
         opened = [*filter(len, opened), table]
     parts = FileParts(batches, opened, reading)
     try:
         return _streamed(request, parts)
     except NeedsWholeTable as obstacle:
-        return InMemory(request, _loaded(str(obstacle), parts.batches()))
+        return _in_memory(request, _loaded(str(obstacle), parts.batches()))

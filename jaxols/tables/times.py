@@ -1,7 +1,5 @@
 """A column that orders rows in time."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -79,11 +77,6 @@ def joined(name: str, fitted: Frame, new: Frame) -> Times:
     values = [part.values * round(finest / (part.per_day or 1)) for part in (first, second)]
     missing = [np.zeros(len(p.values), bool) if p.missing is None else p.missing for p in (first, second)]
     return Times(np.concatenate(values), np.concatenate(missing))
-
-
-def shown(cell: Any) -> str:
-    """One value of a column, for a message."""
-    return str(cell.as_py() if isinstance(cell, pa.Scalar) else cell).removesuffix(" 00:00:00")
 
 
 def order_of(times: Times) -> np.ndarray:

@@ -32,3 +32,13 @@ def test_min_obs_and_the_unit_of_windows(jaxols, panel):
 
 def test_a_formula_cannot_use_the_programs_own_variables(jaxols, panel):
     assert "'job', which is not a column" in jaxols("fit", "panel.csv", "y ~ I(x * job)", status=1).err
+
+
+def test_effects_and_first_stages(jaxols, panel):
+    jaxols("fit", "panel.csv", "y ~ x | g", "--table", "effects", "-o", "effects.parquet")
+    effects, dummies = pd.read_parquet("effects.parquet"), pd.get_dummies(panel.g, dtype=float)
+    assert effects.level.tolist() == list(dummies)
+    close(effects.effect, statsmodels_fit(np.c_[dummies, panel.x], panel.y, intercept=False).params[:4])
+    shown = jaxols("fit", "panel.csv", "y ~ [x ~ w]", "--table", "first_stage", "-o", "first.csv").out
+    close(pd.read_csv("first.csv").f_value, [statsmodels_fit(panel.w, panel.x).fvalue])
+    assert "First stage of x" in shown

@@ -21,9 +21,9 @@ def test_contrast_tables():
 
 
 def test_full_rank_products():
-    assert adapter.full_rank_products([[0], [1]], False, [True, True]) == [[(0, False)], [(1, True)]]
-    assert adapter.full_rank_products([[0, 1]], True, [True, False]) == [[(0, False), (1, False)]]
-    assert adapter.full_rank_products([[1], [0, 1]], True, [True, False]) == [[(1, False)], [(0, True), (1, False)]]
+    assert adapter.full_rank_products([[0], [1]], False, [True, True]) == [[[(0, False)]], [[(1, True)]]]
+    assert adapter.full_rank_products([[0, 1]], True, [True, False]) == [[[(0, False), (1, False)]]]
+    assert adapter.full_rank_products([[1], [0, 1]], True, [True, False]) == [[[(1, False)]], [[(0, True), (1, False)]]]
 
 
 def test_a_transform_learns_once_and_names_its_columns():

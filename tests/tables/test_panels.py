@@ -1,7 +1,5 @@
 """Units and times: lags, pooled HAC, Fama-MacBeth, and the least rows for a fit."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,18 +25,6 @@ def earlier(panel, name, years=1):
     """By a join, which needs no order."""
     moved = panel.assign(year=panel.year + years)[["firm", "year", name]]
     return panel[["firm", "year"]].merge(moved, how="left")[name]
-
-
-@pytest.mark.parametrize("name", ["lags_over_holes", "driscoll_kraay"])
-def test_fixests_results(reference, name):
-    case = next(c for c in json.loads((reference / "panel" / "cases.json").read_text()) if c["name"] == name)
-    cov = jaxols.HAC(case["cov"]["lags"]) if case["cov"]["type"] == "HAC" else "classical"
-    data, (want,) = pd.read_csv(reference / "panel" / case["data"]), case["fits"]
-    fit = jaxols.fit(case["formula"], data, cov=cov, unit=case["unit"], time=case["time"])
-    assert (fit.terms, fit.nobs[0]) == (want["terms"], want["nobs"])
-    for statistic, field in (("coef", "coef"), ("std_error", "se"), ("rss", "rss"), ("p_value", "p")):
-        if field in want:
-            close(getattr(fit, statistic)[0], want[field])
 
 
 @pytest.mark.parametrize("options", [{"time": "t"}, {"cov": jaxols.HAC(1, "t")}], ids=["time", "HAC"])

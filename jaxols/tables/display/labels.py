@@ -1,6 +1,5 @@
 """Numbers and keys, as a reader would write them."""
 
-import datetime
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-MISSING = "(missing)"
+from jaxols.tables.keys import key_text
+
 _LONGEST_KEY = 40
 
 
@@ -20,15 +20,6 @@ def number(value: float) -> str:
 
 def p_value(value: float) -> str:
     return "<1e-300" if value < 1e-300 else "NaN" if math.isnan(value) else f"{value:#.3g}"
-
-
-def key_text(value: Any) -> str:
-    # pandas.NA cannot be compared, and NaN and NaT differ from themselves.
-    if value is None or type(value).__name__ == "NAType" or value != value:
-        return MISSING
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        value = value.date()
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def shortened(text: str) -> str:

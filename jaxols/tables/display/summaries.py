@@ -2,16 +2,18 @@
 
 from collections.abc import Collection
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from jaxols.inference.covariance import HAC, Cluster
+from jaxols.inference.linear import Test
 from jaxols.inference.status import Status
 from jaxols.messages import counted
 from jaxols.tables.display import labels
 from jaxols.tables.display.document import Paragraph, Summary, Table
 from jaxols.tables.display.labels import number
+from jaxols.tables.projected_result import ProjectedFit
 from jaxols.tables.result import Labelled, TableFit
 
 _MOST_IN_FULL = 3  # fits that each get R's table
@@ -96,14 +98,16 @@ def _title(fit: Labelled, extent: str) -> list[str]:
     weighted = f"; weights: {weights}" * bool(weights)
     errors = _errors(fit.cov, sums_by_time=fit._fitted.estimates.df_test is not None)
     errors += _clusters(fit) if isinstance(fit.cov, Cluster) else ""
-    return [f"Least squares: {fit.formula}", f"{extent}{weighted}; standard errors: {errors}", *_panel_and_least(fit)]
+    method = "Two-stage least squares" if fit._table.request.formula.instruments else "Least squares"
+    title = [f"{method}: {fit.formula}", f"{extent}{weighted}; standard errors: {errors}", *_panel_and_least(fit)]
+    return [*title, _absorbed(fit)] if _has_effects(fit) else title
 
 
 def _clusters(fit: Labelled) -> str:
     counts = fit.df_test[fit.nobs > 0] + 1
     if not len(counts):
         return ""
-    extent = f"{counts.min():,} to " * bool(counts.min() < counts.max()) + counted(counts.max(), "cluster")
+    extent = _range(counts, "cluster")
     return f" ({extent}{' in the smaller way' * (len(fit.cov.by) > 1)})"
 
 
@@ -144,10 +148,42 @@ def _in_full(fit: TableFit, i: int) -> Paragraph:
         f"Residual standard error: {number(fit.sigma[i])} on {fit.df_resid[i]:,} degrees of freedom",
         f"R-squared: {number(fit.r2[i])}, adjusted: {number(fit.adj_r2[i])}",
     ]
+    if _has_effects(fit):
+        lines[-1] = f"{lines[-1]}, within: {number(fit.r2_within[i])}"
     if not np.isnan(fit.f_value[i]):
-        slopes, p = fit.rank[i] - fit._spec.intercept, labels.p_value(fit.f_p_value[i])
+        slopes, p = fit._slopes[i], labels.p_value(fit.f_p_value[i])
         lines.append(f"F-statistic: {number(fit.f_value[i])} on {slopes} and {fit.df_test[i]:,} DF, p-value: {p}")
+    for term, test in _first_stages(fit):
+        degrees, p = f"on {test.df_num[i]} and {test.df_den[i]:,} DF", labels.p_value(test.p_value[i])
+        lines.append(f"First stage of {term}: F {number(test.f_value[i])} {degrees}, p-value: {p}")
     return lines
+
+
+def _has_effects(fit: Labelled) -> TypeGuard[ProjectedFit]:
+    return bool(fit._table.request.formula.effects)
+
+
+def _first_stages(fit: Labelled) -> list[tuple[str, Test]]:
+    """Each instrumented term, with its test in every fit."""
+    if not isinstance(fit, ProjectedFit) or not (count := fit._table.coding.instrumented):
+        return []
+    return list(zip(fit.terms[-count:], map(Test._make, zip(*fit._first_stages, strict=True)), strict=True))
+
+
+def _absorbed(fit: ProjectedFit) -> str:
+    def extent(counts: np.ndarray) -> str:
+        return _range(counts[counts > 0] if counts.any() else counts[:1], "level")
+
+    effects = zip(fit._table.request.formula.effects, fit._table.used.factors, strict=True)
+    named = (
+        f"{':'.join(f.name for f in term)} ({extent(cells.in_each_fit(max(len(fit.status), 1)))})"
+        for term, cells in effects
+    )
+    return f"Absorbed: {', '.join(named)}"
+
+
+def _range(counts: np.ndarray, noun: str) -> str:
+    return (f"{counts.min():,} to " if counts.min() < counts.max() else "") + counted(counts.max(), noun)
 
 
 def _listing(fit: Labelled, fits: np.ndarray) -> Table:
@@ -183,6 +219,8 @@ def _spreads(fit: Labelled) -> list[Paragraph]:
             for j, term in enumerate(fit.terms[:_MOST_TERMS])
         ]
         rows.append(["R-squared", *_quartiles(fit.r2[fits]), ""])
+        rows += [["Within R-squared", *_quartiles(fit.r2_within[fits]), ""]] if _has_effects(fit) else []
+        rows += [[f"First-stage F of {term}", *_quartiles(test.f_value[fits]), ""] for term, test in _first_stages(fit)]
         table = Table(["", "min", "25%", "median", "75%", "max", "fits", "p < 0.05"], rows)
         paragraph: Paragraph = [f"Across fits{f' of {responses[start]}' * apart}:", table, *_more_terms(fit.terms)]
         paragraphs.append(paragraph)
@@ -191,7 +229,11 @@ def _spreads(fit: Labelled) -> list[Paragraph]:
 
 def _rows_used(fit: TableFit) -> str:
     dropped, over = int(fit.n_dropped.sum()), " over all responses" * (len(fit.responses) > 1)
-    why = " (missing, infinite or of weight 0)" * bool(dropped)
+    singletons = int(fit.n_singletons.sum()) if _has_effects(fit) else 0
+    reasons = [counted(singletons, "singleton")] if singletons else []
+    if dropped > singletons:
+        reasons.append(("the others " if singletons else "") + "missing, infinite or of weight 0")
+    why = f" ({'; '.join(reasons)})" if reasons else ""
     return f"Rows{over}: {int(fit.nobs.sum()):,} used, {dropped:,} dropped{why}"
 
 

@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from jaxols.messages import quoted, some
-from jaxols.tables.display.labels import key_text
+from jaxols.tables.keys import key_text
 
 _MOST_TERMS = 6
 

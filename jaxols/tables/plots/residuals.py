@@ -30,6 +30,9 @@ def plot_residuals(fit: Any, index: int, group: Any, response: str | None) -> An
     fitted, resid, standard, leverage, cooks = (
         table[name].to_numpy() for name in ("fitted", "resid", "std_resid", "leverage", "cooks_d")
     )
+    has_leverage = bool(np.isfinite(leverage).any())
+    if not has_leverage:  # as with several absorbed factors, or instruments
+        standard = resid / (np.sqrt(np.mean(resid**2)) or 1) if len(resid) else resid
     known = max(np.isfinite(standard).sum(), 1)
     normal = ndtri((standard.argsort().argsort() + 0.5) / known)
     rows = _drawn(standard, leverage)
@@ -52,4 +55,5 @@ def plot_residuals(fit: Any, index: int, group: Any, response: str | None) -> An
     grid[1].axline((0, 0), slope=1, color=GREY, linewidth=0.8, zorder=0)
     mark_zero(grid[0], horizontal=True)
     mark_zero(grid[3], horizontal=True)
+    grid[3].set_visible(has_leverage)
     return figure

@@ -6,7 +6,7 @@ from typing import Any
 from jaxols.formulas import reach as reaches
 from jaxols.formulas.factors import Factor
 from jaxols.formulas.parsing import Formula
-from jaxols.formulas.reach import Reach, Use
+from jaxols.formulas.reach import NeedsWholeTable, Reach, Use
 from jaxols.formulas.rows import Learnt, Rows
 from jaxols.tables import keys
 from jaxols.tables.frames import Frame
@@ -22,6 +22,8 @@ def _nodes(formula: Formula) -> Iterator[tuple[Factor, Any]]:
 
 def check(formula: Formula) -> None:
     """Refuse what is known to need the whole table."""
+    if formula.is_projected:
+        raise NeedsWholeTable("a fit with absorbed effects or instruments")
     for factor in (*formula.responses, *formula.factors):
         reaches.check(Use.PARTS, factor.name, factor.reach)
 

@@ -59,7 +59,7 @@ def _without_rows(values: Values) -> Values:
         labels = found.levels.labels if found.levels.ordered else found.levels.labels.take(np.zeros(0, int))
         return found._replace(levels=found.levels._replace(codes=np.zeros(0, int), labels=labels))
 
-    return Values({factor: emptied(found) for factor, found in values.factors.items()}, [], None, {}, None)
+    return Values({factor: emptied(found) for factor, found in values.factors.items()}, [], None, {}, {}, None)
 
 
 def survey(reader: Reader, frame: Frame) -> Survey:

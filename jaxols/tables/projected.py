@@ -1,0 +1,208 @@
+"""A table whose columns are projected before the fit: off absorbed effects, onto instruments, or both."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxols.estimators import instruments
+from jaxols.estimators.absorbing import ranks
+from jaxols.estimators.absorbing.absorption import Absorption, absorb
+from jaxols.estimators.instruments import Column, Stage, root_of
+from jaxols.formulas import design as designs
+from jaxols.formulas.columns import any_absent
+from jaxols.formulas.parsing import Formula, Term
+from jaxols.formulas.reach import Use
+from jaxols.formulas.values import Values
+from jaxols.inference import linear
+from jaxols.inference.basis import Units
+from jaxols.inference.covariance import HAC, Covariance, with_labels
+from jaxols.inference.fitting import Fitted, fit_layout
+from jaxols.inference.status import Status
+from jaxols.inference.withholding import withheld
+from jaxols.layouts.grouped import ArraySource, Grouped, Labels
+from jaxols.layouts.scattered import Scattered
+from jaxols.runtime import chunks, memory
+from jaxols.solver.state import Absorbed, Spec
+from jaxols.tables import cells
+from jaxols.tables.in_memory import InMemory
+
+_PIECE_ROWS = 2**16
+
+
+class Findings(NamedTuple):
+    """What such a fit has to report, beyond what every fit has."""
+
+    r2_within: np.ndarray
+    absorbed_rank: np.ndarray
+    first_stages: list[linear.Test]
+
+
+class Projected(InMemory):
+    """It holds the projected columns, for the rows that are `used`. Its layouts are of those rows."""
+
+    used: cells.Used
+    absorption: Absorption | None = None
+    findings: Findings
+    _columns: list[Column]  # the regressors of the final fit, and its response
+    _weights: np.ndarray | None
+
+    def _narrowed(self, values: Values) -> Values:
+        formula, rows = self.request.formula, len(self.frame)
+        effects = [[values.effects[factor] for factor in effect] for effect in formula.effects]
+        self.used = cells.used_rows(designs.stacked_fits(values, self.groups.labels), effects)
+        if not self.used.singletons.any():
+            return values
+        unused = np.ones(rows, bool)
+        unused[self.used.rows % rows] = False
+        return values._replace(absent=any_absent([values.absent, unused]))
+
+    def _spanned_terms(self) -> Sequence[Term]:
+        formula = self.request.formula
+        return cells.absorbed_margins(formula, self.values, self.used, len(self.frame)) if formula.effects else ()
+
+    def _size_check(self, use: Use) -> Callable[..., None]:
+        def check(terms: int, advice: str) -> None:
+            copied = len(self.used.rows) * (terms + 3) + sum(len(c.fit) for c in self.used.factors) * (terms + 12)
+            memory.check_fits(terms, self.fit_count, robust=True, copied=copied, advice=advice)
+
+        return check
+
+    @property
+    def fit_count(self) -> int:
+        return len(self.used.singletons)
+
+    def _filled(self) -> tuple[np.ndarray, list[float]]:
+        """The instruments, terms, response and any weights, as (columns, used rows), and the rounding of each."""
+        coding, rows, first = self.coding, self.used.rows, int(self.spec.intercept)
+        rounding, fillers = list(self.spec.rounding[first:]), []
+        if coding.instruments:
+            formula = coding.formula._replace(terms=coding.formula.instruments)
+            theirs, values = coding._replace(formula=formula, products=coding.instruments), self.values
+            origins = designs.origins_of(formula, values, self.groups.labels)
+            fillers.append(designs.Design(theirs, values, origins, self.groups.labels.codes).fill_regressors)
+            rounding[:0] = designs.spec_of(theirs, values).rounding[first:-1]
+        found, start = np.zeros((len(rounding) + self.design.weighted, len(rows))), len(rounding) - self.spec.columns
+
+        def fill(span: slice) -> None:
+            at = rows[span].astype(np.intp)
+            self.design.fill(at, at, found[start + first :, span])
+            for filler in fillers:
+                filler(at % len(self.frame), found[:, span])
+
+        list(chunks.in_parallel(fill, chunks.spans(len(rows), _PIECE_ROWS)))
+        return found, rounding
+
+    def _ordered_layout(self, order: np.ndarray | None) -> Grouped:
+        return self._layout_of(self._columns, self._positions(order))
+
+    def _positions(self, order: np.ndarray | None) -> np.ndarray:
+        """The used rows, when the table's are taken in this `order`, or else as given."""
+        positions = np.full(len(self.design.responses) * len(self.frame), -1)
+        positions[self.used.rows] = np.arange(len(self.used.rows))
+        if order is not None:
+            positions = positions.reshape(len(self.design.responses), -1)[:, order]
+        return positions[positions >= 0]
+
+    def _layout(self) -> Grouped:
+        return self._layout_of(self._columns, None)
+
+    def _layout_of(self, columns: Sequence[Column], order: np.ndarray | None) -> Grouped:
+        intercept, weights = self.spec.intercept, [] if self._weights is None else [self._weights]
+        spec = Spec(intercept, (0.0,) * intercept + tuple(column.rounding for column in columns), self.spec.platform)
+        source, fits = (
+            ArraySource([c.values for c in columns] + weights, bool(weights)),
+            Labels(self.used.fit, self.fit_count),
+        )
+        return Scattered.of(spec, source, fits) if order is None else Grouped.in_order(spec, source, fits, order)
+
+    def _regressor(self) -> instruments.Regress:
+        """What fits columns of the used rows, counting the degrees of freedom that the effects took."""
+        cov, used, fits = self.request.cov, self.used, self.fit_count
+        labels, order = self._labels_or_order()
+        labels = [found._replace(codes=found.codes[used.rows % max(len(self.frame), 1)]) for found in labels]
+        order = self._positions(order) if isinstance(cov, HAC) and not labels else None
+        rank, nested = np.zeros((2, fits))
+        if self.absorption is not None:
+            factors = [used.factors[j] for j in used.by_size]
+            rank += ranks.rank_of(factors, fits)
+            nested += ranks.nested_rank(factors, fits, [way.codes for way in labels]) if self.request.clusters else 0
+
+        def regress(columns: Sequence[Column], with_errors: bool, units: Units | None = None) -> Stage:
+            layout = self._layout_of(columns, order if with_errors else None)
+            noise = np.array([np.zeros(fits)] * self.spec.intercept + [column.noise for column in columns[:-1]])
+            first = layout.first_pass()._replace(absorbed=Absorbed(rank, nested, noise))
+            fitted = fit_layout(layout, first, with_labels(cov, labels) if with_errors else "classical", units)
+            return Stage(layout.spec, fitted, partial(layout.map, rows=len(used.rows)))
+
+        return regress
+
+    def _absorbed_columns(self) -> list[Column]:
+        """The instruments, terms and response, less their effects."""
+        (values, rounding), used = self._filled(), self.used
+        self._weights = values[-1] if self.design.weighted else None
+        values, noise = values[: len(rounding)], np.zeros((len(rounding), self.fit_count))
+        if used.factors and len(used.rows):
+            factors = [used.factors[j] for j in used.by_size]
+            found = absorb(values, rounding, factors, used.fit, self.fit_count, self._weights)
+            in_formula = [found.effects[used.by_size.index(j)] for j in range(len(factors))]
+            self.absorption, noise = found._replace(effects=in_formula), found.noise.T
+        return list(map(Column, values, rounding, noise))
+
+    def fit(self) -> Fitted:
+        columns, coding = self._absorbed_columns(), self.coding
+        regress, start = self._regressor(), len(columns) - self.spec.columns + self.spec.intercept
+        # Effects take up any origin, as an intercept would.
+        units = (
+            self.units
+            if self.spec.intercept or self.units is None
+            else self.units._replace(origin=0 * self.units.origin)
+        )
+        first_stages: list[linear.Test] = []
+        if coding.instrumented:
+            split = len(columns) - 1 - coding.instrumented
+            roles = columns[start:split], columns[split:-1], columns[:start], columns[-1]
+            fitted, self._columns, first_stages, within = instruments.fit_two_stages(
+                regress, *roles, self.used.fit, units
+            )
+            solution = fitted.model(self.spec).solution
+        else:
+            fitted, self._columns = regress(columns, True, units).fitted, columns
+            solution = fitted.model(self.spec).solution
+            within = root_of(solution, solution.response.tss)
+
+        assert solution.design.absorbed is not None
+        total = within if self.absorption is None else self.absorption.norms[:, -1]
+        residual = np.where(fitted.estimates.rank > 0, root_of(solution, solution.response.rss), np.nan)
+        with np.errstate(all="ignore"):
+            unexplained, unexplained_within = (
+                np.where(norm > 0, residual / norm, np.nan) ** 2 for norm in (total, within)
+            )
+            found = fitted.estimates._replace(r2=1 - unexplained, odds=1 / unexplained - 1)
+        self.findings = Findings(1 - unexplained_within, solution.design.absorbed.rank.astype(int), first_stages)
+        if not coding.terms:  # the solver had a column of zeros in their place
+            status = np.where(found.nobs > found.rank, Status.OK, Status.SATURATED)
+            found = found._replace(coef=found.coef[:0], std_error=found.std_error[:0], p_value=found.coef[:0])
+            found = found._replace(status=np.where(found.nobs > 0, status, found.status).astype(np.int8))
+        fitted = fitted._replace(estimates=found, state=solution)
+        if self.absorption is None:
+            return fitted
+        return withheld(self.spec, fitted, ~self.absorption.is_settled, Status.UNSETTLED)
+
+    def stacked(self, values: np.ndarray) -> np.ndarray:
+        """Values of the used rows, as (responses, rows), with NaN for the others."""
+        found = np.full(len(self.design.responses) * len(self.frame), np.nan)
+        found[self.used.rows] = values
+        return found.reshape(len(self.design.responses), -1)
+
+    def leverage_of_effects(self) -> np.ndarray:
+        """For each used row. It is known only for one factor and no instruments."""
+        if len(self.used.factors) != 1 or self.coding.instrumented:
+            return np.full(len(self.used.rows), np.nan)
+        codes = self.used.factors[0].codes
+        return (1 if self._weights is None else self._weights) / np.bincount(codes, self._weights)[codes]
+
+    def on_same_rows(self, formula: Formula, cov: Covariance) -> InMemory:
+        kind = Projected if formula.is_projected else InMemory
+        return kind(self.request._replace(formula=formula, cov=cov), self.frame, Use.FIT, self.values.absent)
