@@ -11,7 +11,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares 
 import jax
 import numpy as np
 
-from benchmarks import cpu, gpu, measuring, panels, processes, survey
+from benchmarks import cpu, effects, gpu, measuring, panels, processes, survey
 
 ON_CPU = [
     cpu.dense,
@@ -21,6 +21,7 @@ ON_CPU = [
     cpu.rolling,
     cpu.responses,
     panels.panels,
+    effects.effects,
     processes.startup,
     processes.streaming,
 ]

@@ -92,9 +92,10 @@ class _Fit(Model):
             min_obs=job.min_obs,
             context={},
         )
-        if job.time is not None and job.lags is None and job.table != "diagnostics" and not result._follows_time:
+        has_use = job.lags is not None or job.table == "diagnostics" or result._table.request.formula.may_follow_units
+        if (job.time is not None or job.unit) and not has_use:
             raise ValueError(
-                "--time orders the rows for --lags, and for lag, lead and diff in the formula; "
+                "--time and --unit order the rows for --lags, and for lag, lead and diff in the formula; "
                 "add one of those, or for windows use jaxols rolling"
             )
         return result

@@ -110,7 +110,8 @@ class Fit(Plotted):
         _flag(
             OUTPUT,
             "NAME",
-            "What -o writes: tidy (the default), glance, augment, diagnostics, vif, test, contrast or anova.",
+            "What -o writes: tidy (the default), glance, augment, diagnostics, vif, effects, first_stage, test, "
+            "contrast or anova.",
         ),
     ] = "tidy"
     augment: Annotated[

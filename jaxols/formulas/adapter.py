@@ -4,6 +4,7 @@ Much of this rests on parts that formulaic does not document, so tests/formulas/
 Importing formulaic takes over half a second, so each function does that itself.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,6 +53,9 @@ def contrast_table(name: str, labels: list[Any], contrasts: Any, reduced: bool) 
     import pandas as pd
     from formulaic.transforms import encode_contrasts
 
+    by_text = {str(label): label for label in labels}
+    if isinstance(base := getattr(contrasts, "base", None), str) and base not in labels and base in by_text:
+        contrasts = dataclasses.replace(contrasts, base=by_text[base])  # R names every level by its text
     coded: Any = encode_contrasts(
         pd.Categorical(labels, labels), contrasts, levels=labels, reduced_rank=reduced, output="numpy"
     )

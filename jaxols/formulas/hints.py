@@ -45,6 +45,14 @@ _SPELLINGS = {
     "month": "{0}.dt.month",
     "day": "{0}.dt.day",
 }
+_MEMBERS = {
+    **{name: f"dt.{name}" for name in ("year", "quarter", "month", "day", "hour", "dayofweek", "weekday", "days")},
+    **dict.fromkeys(("fill_null", "fill_nan"), "fillna(0)"),
+    **dict.fromkeys(("is_null", "is_nan"), "isna()"),
+    "is_not_null": "notna()",
+    "is_in": "isin([1, 2])",
+    "cum_sum": "cumsum()",
+}
 _TIME_SERIES_OPERATORS = {"L": "lag", "F": "lead", "S": "diff", "D": "diff"}
 
 
@@ -114,3 +122,12 @@ def unknown_function(name: str, arguments: Sequence[str], known: Collection[str]
     else:
         hint = "A function of your own must be defined where you call jaxols, or given in context."
     return ValueError(printable(f"the formula calls {quoted(name)}, which is not defined. {hint}"))
+
+
+def unknown_member(column: str, name: str) -> ValueError:
+    hint = "Columns act like pandas Series."
+    if name in _MEMBERS:
+        hint = f"Write {column}.{_MEMBERS[name]}."
+    elif name == "cat":
+        hint = f"For a factor write C({column}), and for scores {column}.map({{'low': 0, 'high': 1}})."
+    return ValueError(printable(f"the formula uses {column}.{name}, which it cannot have. {hint}"))

@@ -11,11 +11,18 @@ from jaxols.formulas import adapter
 from jaxols.messages import quoted, some
 
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_MOST_REORDERED = 3
 _SYMBOL = re.compile(r"==?|[-+*/(),\s]")
 
 
 def _squeezed(text: str) -> str:
     return re.sub(r"\s+", "", text).replace('"', "'").replace("^", "**")
+
+
+def _orders(term: str) -> Iterator[str]:
+    """The factors of an interaction may be named in any order."""
+    factors = re.split(r":(?![^\[]*\])(?![^(]*\))", term) if ":" in term else [term]
+    return map(":".join, itertools.permutations(factors) if len(factors) <= _MOST_REORDERED else [factors])
 
 
 def _spellings(text: str, terms: Sequence[str]) -> list[tuple[int, re.Pattern[str]]]:
@@ -26,9 +33,8 @@ def _spellings(text: str, terms: Sequence[str]) -> list[tuple[int, re.Pattern[st
         return pattern.replace(r"\*\s*\*", r"(?:\*\*|\^)")
 
     squeezed = _squeezed(text)
-    spellings = [
-        (i, s(term)) for i, term in enumerate(terms) if _squeezed(term) in squeezed for s in (re.escape, loosely)
-    ]
+    written = [(i, name) for i, term in enumerate(terms) for name in _orders(term) if _squeezed(name) in squeezed]
+    spellings = [(i, spelt(name)) for i, name in written for spelt in (re.escape, loosely)]
     # A name's exact spelling wins, as "a b" and "ab" may both be terms.
     spellings.sort(key=lambda pair: (-len(_squeezed(terms[pair[0]])), pair[1] != re.escape(terms[pair[0]])))
     # A term that is named like a number needs its backticks.

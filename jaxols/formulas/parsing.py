@@ -9,6 +9,7 @@ from typing import NamedTuple
 from jaxols.formulas import hints, parts, terms
 from jaxols.formulas.factors import Factor
 from jaxols.formulas.hints import MissingColumn
+from jaxols.formulas.reach import Reach
 from jaxols.formulas.scanning import Tokens, is_operand, joined, scan, split
 from jaxols.formulas.terms import Term
 from jaxols.messages import printable, quoted
@@ -46,6 +47,12 @@ class Formula(NamedTuple):
     @property
     def all_factors(self) -> list[Factor]:
         return [*self.responses, *self.factors, *self.effect_factors]
+
+    @property
+    def may_follow_units(self) -> bool:
+        """Whether it has `lag` or its kin, or opaque code, which may be like them."""
+        nodes = (node for factor in self.all_factors if factor.node for node in factor.node.walk())
+        return any(node.is_opaque or node.reach & (Reach.EARLIER | Reach.LATER) for node in nodes)
 
     @property
     def columns(self) -> list[str]:
@@ -129,26 +136,35 @@ def parse(
     reserved: Sequence[str],
     context: Context,
     responses: str | Sequence[str] | None = None,
-    known: Sequence[Factor] = (),
+    larger: Formula | None = None,
 ) -> Formula:
     """Read `text` against a table's column `names`. A "." stands for none of the `reserved` ones.
 
-    An expression that is among the `known` factors keeps the meaning that it has there.
+    Beside a `larger` formula, an expression keeps the meaning that it has there, and a "." is that formula's side.
     """
     if not isinstance(text, str):
         raise TypeError(f"the formula comes first and is text, such as 'y ~ x', not {type(text).__name__}")
-    columns = dict.fromkeys(names)
+    columns, known = dict.fromkeys(names), larger.all_factors if larger else []
     factor_of = partial(_factor, columns, context, {factor.name: factor for factor in known if factor.node})
     try:
         left, right = _sides(text, responses is not None)
-        outcomes = _responses(left, columns, factor_of) if left else []
+        outcomes = list(larger.responses) if larger and joined(left) in (".", "") else []
+        outcomes = outcomes or (_responses(left, columns, factor_of) if left else [])
         right, instrumented, instruments, effects = parts.split_off(right, factor_of)
         elsewhere = [*outcomes, *(factor for term in (*instrumented, *instruments, *effects) for factor in term)]
         taken = {*reserved, *(name for factor in elsewhere for name in factor.columns)}
-        if responses is not None and any(token.text == "." for token in right):
+        if responses is not None and not outcomes and any(token.text == "." for token in right):
             taken.update(_chosen(responses, columns, taken))
             outcomes = list(map(Factor.column, _chosen(responses, columns, set(reserved))))
-        intercept, found = terms.read(right, factor_of, [name for name in columns if name not in taken], list(taken))
+        has_dot = any(token.text == "." for token in right)
+        dot = (
+            larger.terms
+            if larger
+            else [(Factor.column(name),) for name in columns if name not in taken and "." in text]
+        )
+        intercept, found = terms.read(right, factor_of, dot, list(taken))
+        if larger and has_dot:
+            intercept, effects = intercept and larger.has_constant, effects if "|" in text else larger.effects
     except ValueError as error:
         _add_backticks_hint(error, text, names)
         raise

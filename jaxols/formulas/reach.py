@@ -15,6 +15,7 @@ class Reach(Flag):
     LATER = auto()  # a later one: lead(x)
     RUNNING = auto()  # with one of those two, if it needs a whole stretch of such rows: x.cumsum()
     GROUP = auto()  # all the rows of its group: x.mean()
+    HISTORY = auto()  # the earlier rows of its unit, in opaque code, which new rows cannot go on from
     POSITION = auto()  # its row's number in the table, to match an array of the caller's
 
 
@@ -23,9 +24,9 @@ class Use(Enum):
 
     FIT = Reach.OWN_ROW
     WINDOWS = Reach.LEARNT | Reach.TABLE | Reach.LATER | Reach.GROUP
-    PARTS = Reach.TABLE | Reach.EARLIER | Reach.LATER | Reach.GROUP | Reach.POSITION
-    PREDICTION = Reach.GROUP | Reach.POSITION
-    PREDICTION_WITHOUT_TIME = Reach.GROUP | Reach.POSITION | Reach.RUNNING
+    PARTS = Reach.TABLE | Reach.EARLIER | Reach.LATER | Reach.GROUP | Reach.HISTORY | Reach.POSITION
+    PREDICTION = Reach.GROUP | Reach.HISTORY | Reach.POSITION
+    PREDICTION_WITHOUT_TIME = Reach.GROUP | Reach.HISTORY | Reach.POSITION | Reach.RUNNING
 
 
 class Refusal(ValueError):

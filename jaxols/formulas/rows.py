@@ -1,5 +1,6 @@
 """The rows that a formula is evaluated on, and how they relate to each other."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -18,6 +19,9 @@ class Table(Protocol):
     @property
     def index(self) -> Any:
         """The labels of the rows if they have any, as in pandas, and else None."""
+
+    def period_type(self, name: str) -> str | None:
+        """pandas' type, such as "period[M]", if the column's dates stand for whole periods."""
 
 
 class Panel(NamedTuple):
@@ -38,14 +42,19 @@ class Timeline(Protocol):
     """The units and times of the rows. They are put in order only if an expression asks."""
 
     @property
-    def is_declared(self) -> bool:
-        """Whether the caller named a unit or a time."""
-
-    @property
     def units_are_groups(self) -> bool: ...
 
     def panel(self, asker: str) -> Panel:
         """Refuses rows that have no one order, naming the expression that asked."""
+
+    def check_calendar(self, asker: str, by_rows: str) -> None:
+        """Refuse to count periods if one of them seems to be dated in two ways, and advise `by_rows`."""
+
+    def by_unit_and_time(self) -> Panel:
+        """Each group's rows together, in an order that shuffling the table does not change."""
+
+    def has_one_row_in_a_fit(self, names: Collection[str]) -> bool:
+        """Whether the fits are periods, and these columns identify a unit."""
 
 
 Learnt = dict[str, Any]

@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     |(?P<word>[\w.]+)
     |(?P<bracket>[(\[{])
     |(?P<closing>[)\]}])
-    |(?P<operator>\*\*|//|%in%|&&|\|\||[<>=!]=|\S)""",
+    |(?P<operator>\*\*|//|%in%|%%|%/%|&&|\|\||[<>=!]=|\S)""",
     re.VERBOSE,
 )
 _CLOSING = {"(": ")", "[": "]", "{": "}"}

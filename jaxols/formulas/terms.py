@@ -60,7 +60,7 @@ def _is_group(tokens: Tokens, i: int) -> bool:
 
 
 class _Reader:
-    def __init__(self, factor_of: Callable[[Tokens], Factor], dot: Sequence[str], beside_dot: Sequence[str]) -> None:
+    def __init__(self, factor_of: Callable[[Tokens], Factor], dot: Sequence[Term], beside_dot: Sequence[str]) -> None:
         self.factor_of, self.dot, self.beside_dot = factor_of, dot, beside_dot
         self.intercepts: list[bool] = []  # what each 0 or 1 asked for
         self.has_dot = False
@@ -146,7 +146,7 @@ class _Reader:
     def _operand(self, tokens: Tokens, whole: Tokens) -> _Terms:
         if len(tokens) == 1 and tokens[0].text == ".":
             self.has_dot = True
-            return _distinct((Factor.column(name),) for name in self.dot)
+            return _distinct(self.dot)
         if len(tokens) == 1 and _is_group(tokens, 0):
             return self.sum(tokens[0].inner)
         if is_operand(tokens):
@@ -182,17 +182,17 @@ def _operator_error(operator: str, tokens: Tokens) -> ValueError:
         )
     if operator == "#":
         return unreadable(text, "write a:b for a#b, a * b for a##b, and I(x ** 2) for a square.")
-    if operator in ("<", ">", "<=", ">=", "==", "!=", "//", "%", "&", "&&"):
+    if operator in ("<", ">", "<=", ">=", "==", "!=", "//", "%", "%%", "%/%", "&", "&&"):
         return unreadable(text, f"{operator} works only in an expression; write {as_arithmetic(tokens)}")
     return unreadable(text, f"{quoted(operator)} is no operator. Put a name with symbols in backticks: `cost ($)`.")
 
 
 def read(
-    tokens: Tokens, factor_of: Callable[[Tokens], Factor], dot: Sequence[str], beside_dot: Sequence[str]
+    tokens: Tokens, factor_of: Callable[[Tokens], Factor], dot: Sequence[Term], beside_dot: Sequence[str]
 ) -> tuple[bool, list[Term]]:
     """Whether there is an intercept, and the terms, with the simplest first.
 
-    A "." stands for the columns `dot`, which are all but those `beside_dot`.
+    A "." stands for the terms `dot`, which leave out the columns `beside_dot`.
     """
     reader = _Reader(factor_of, dot, beside_dot)
     terms = reader.sum(tokens)

@@ -65,6 +65,12 @@ class Frame:
             return bool(getattr(self.native[name].dtype, "ordered", False))
         return self._frame.get_column(name).dtype == nw.Enum
 
+    def period_type(self, name: str) -> str | None:
+        if isinstance(self.native, pa.Table):
+            return _period_type(self.native.field(name))
+        dtype = self.native[name].dtype if is_pandas(self.native) else None
+        return str(dtype) if hasattr(dtype, "freq") else None
+
     @property
     def index(self) -> Any:
         return self.native.index if is_pandas(self.native) else None
@@ -173,6 +179,11 @@ def _from_polars(name: str, series: Any) -> pa.ChunkedArray:
     return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
 
 
+def _period_type(field: pa.Field) -> str | None:
+    """A file's reader notes it, for the dates that pandas held as periods."""
+    return (field.metadata or {}).get(b"jaxols.period", b"").decode() or None
+
+
 def _without_views(table: pa.Table) -> pa.Table:
     """Arrow cannot pick rows from the text that polars gives it."""
     for position, field in enumerate(table.schema):
@@ -186,6 +197,8 @@ def to_pandas(table: pa.Table) -> Any:
 
     frame = table.to_pandas(date_as_object=False, ignore_metadata=True)
     for name, column in zip(table.column_names, table.columns, strict=True):
+        if period_type := _period_type(table.field(name)):
+            frame[name] = frame[name].astype(period_type)
         if column.null_count and pa.types.is_integer(column.type):  # as floats, large keys would merge
             frame[name] = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
     return frame

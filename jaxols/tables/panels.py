@@ -1,6 +1,6 @@
 """The units and times of a table's rows: whom a row belongs to, and which row came before it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -18,16 +18,18 @@ from jaxols.tables.frames import Frame
 from jaxols.tables.request import Request, check_column
 
 _LONGER_STEP = 1.25  # months and trading days vary in length by less than this
+_SHORTER_STEP = 0.5
 
 
-def _periods_of(found: Times) -> Labels:
-    """The place of each row's time among the distinct ones, or −1."""
+def _periods_of(found: Times) -> tuple[Labels, np.ndarray]:
+    """The place of each row's time among the distinct ones, or −1, and those times."""
     if found.missing is None:
-        return keys.compacted(keys.labels_of("", found.values)).labels
-    present, count = _periods_of(Times(found.values[~found.missing]))
+        periods, _, examples = keys.compacted(keys.labels_of("", found.values))
+        return periods, found.values[examples]
+    (present, count), distinct = _periods_of(Times(found.values[~found.missing]))
     codes = np.full(len(found.values), -1, present.dtype)
     codes[~found.missing] = present
-    return Labels(codes, count)
+    return Labels(codes, count), distinct
 
 
 def _in_order(units: Labels, periods: Labels | None) -> Panel:
@@ -74,8 +76,15 @@ class Timeline:
         return None if self.request.time is None else times.as_times(self.request.time, self.frame)
 
     @cached_property
+    def _calendar(self) -> tuple[Labels | None, np.ndarray]:
+        return (None, np.zeros(0)) if self.times is None else _periods_of(self.times)
+
+    @property
     def periods(self) -> Labels | None:
-        return None if self.times is None else _periods_of(self.times)
+        return self._calendar[0]
+
+    def has_one_row_in_a_fit(self, names: Collection[str]) -> bool:
+        return self.request.time in self.request.by and set(self.request.unit) <= set(names)
 
     def _units(self, frames: Sequence[Frame]) -> Labels:
         """For the rows of all the `frames`. A null key of `by` names a group, but a null unit names nobody."""
@@ -100,17 +109,40 @@ class Timeline:
                 f"{quoted(asker)} follows a firm, person or series from one period to the next. "
                 "Name the column that identifies those as the unit."
             )
+        if not (self.is_declared or self.request.by) and (self.request.clusters or len(self.frame.index_names) > 1):
+            raise Refusal(
+                f"{quoted(asker)} would run through the rows as given, though they seem to be a panel. "
+                "Name its unit and time, or for one series its time."
+            )
         panel = self._ordered()
         if len(repeated := tied(panel)):
             raise self._repeat_error(asker, int(repeated[0]) - panel.fitted_rows)
         self._panel = panel
         return panel
 
+    def _shown(self, name: str, row: int) -> str:
+        cell = self.frame.column(name)[row]
+        return f"{name} {keys.key_text(cell.as_py() if isinstance(cell, pa.Scalar) else cell)}"
+
+    def check_calendar(self, asker: str, by_rows: str) -> None:
+        """A month that some units date on its last trading day, and others on its last day, would count twice."""
+        (periods, distinct), panel = self._calendar, self.panel(asker)
+        steps = np.diff(distinct.astype(float))
+        if periods is None or not len(steps) or not (is_suspect := steps < _SHORTER_STEP * np.median(steps)).any():
+            return
+        is_suspect = np.append(is_suspect, False)
+        is_suspect[panel.keys[:-1][np.diff(panel.keys) == 1] % panel.periods] = False  # some unit has both times
+        if is_suspect.any():
+            rows = (int((periods.codes == is_suspect.argmax() + i).argmax()) for i in (0, 1))
+            both = " and ".join(self._shown(str(self.request.time), row) for row in rows)
+            raise Refusal(
+                f"{quoted(asker)} would count {printable(both)} as two periods, though they are close and no unit has "
+                "both. Date each period in one way; or to step through each unit's own rows, write "
+                f"{printable(by_rows)}."
+            )
+
     def _repeat_error(self, asker: str, row: int) -> Refusal:
-        names = [*self.request.unit, str(self.request.time)]
-        cells = (self.frame.column(name)[row] for name in names)
-        values = (keys.key_text(cell.as_py() if isinstance(cell, pa.Scalar) else cell) for cell in cells)
-        shared = " and ".join(f"{name} {value}" for name, value in zip(names, values, strict=True))
+        shared = " and ".join(self._shown(name, row) for name in (*self.request.unit, str(self.request.time)))
         return Refusal(
             f"{quoted(asker)} needs one row for each unit and time, but several have {printable(shared)}. "
             "Name the columns that identify a firm, person or series as the unit, or remove the repeated rows."
@@ -150,9 +182,14 @@ class Continuation(Timeline):
 
 def _with_gaps(moments: Times, fitted_rows: int) -> Labels:
     """Periods, with an empty one in each step longer than the fit ever took: 2015 does not follow 2010."""
-    codes, count = _periods_of(moments)
-    distinct, is_fitted = np.zeros(count + 1), np.zeros(count + 1, bool)
-    distinct[codes], is_fitted[codes[:fitted_rows]] = moments.values, True
-    longest = np.diff(distinct[:-1][is_fitted[:-1]]).max(initial=0) or np.inf
-    gaps = np.cumsum(np.diff(distinct[:-1], prepend=distinct[0]) > _LONGER_STEP * longest)
+    (codes, count), distinct = _periods_of(moments)
+    is_fitted = np.zeros(count + 1, bool)
+    is_fitted[codes[:fitted_rows]] = True
+    steps, usual = np.diff(distinct.astype(float)), np.diff(distinct[is_fitted[:-1]].astype(float))
+    if len(usual) and steps.min() < _SHORTER_STEP * usual.min():
+        raise Refusal(
+            "the new rows have a time that is closer to another than any two in the fit, so lags would count it as a "
+            "period. Date the new rows by the fit's periods."
+        )
+    gaps = np.r_[0, np.cumsum(steps > _LONGER_STEP * (usual.max(initial=0) or np.inf))][:count]
     return Labels(np.r_[np.arange(count) + gaps, -1][codes], count + int(gaps.max(initial=0)))

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from jaxols.formulas import hypotheses, parsing
-from jaxols.formulas.reach import Reach
 from jaxols.inference import diagnostics
 from jaxols.inference.fitting import Fitted
 from jaxols.inference.multiple import adjust_p
@@ -125,13 +124,6 @@ class TableFit(Labelled):
     def _key_frame(self) -> Frame:
         return self._table.keys
 
-    @property
-    def _follows_time(self) -> bool:
-        """Whether the formula may depend on the order of the rows."""
-        formula = self._table.request.formula
-        nodes = [node for f in formula.all_factors if f.node for node in f.node.walk()]
-        return any(node.is_opaque or node.reach & (Reach.EARLIER | Reach.LATER) for node in nodes)
-
     @lazy
     def _slopes(self) -> np.ndarray:
         """How many terms `f_value` tests."""
@@ -146,6 +138,15 @@ class TableFit(Labelled):
         """A row for each fit."""
         return self._tabulate({name: self._per_fit_column(name) for name in ("n_dropped", *PER_FIT)})
 
+    def _parsed(self, text: str) -> np.ndarray:
+        """The name of a whole factor or interaction stands for each of its terms."""
+        terms = self.terms
+        owners = (":".join(part.factor.name for part in product) for product in self._table.coding.owners())
+        (owned,) = np.nonzero([name.replace(" ", "") == text.replace(" ", "") for name in owners])
+        if not len(owned) or text in terms:
+            return hypotheses.parse(text, terms)
+        return (np.arange(len(terms) + 1) == owned[:, None]).astype(float)
+
     def _restrictions(self, given: Sequence[Any]) -> tuple[list[str], np.ndarray, np.ndarray]:
         """Names, R and q, from texts or from R and optionally q."""
         if len(given) == 1 and isinstance(given[0], list | tuple) and all(isinstance(t, str) for t in given[0]):
@@ -155,7 +156,7 @@ class TableFit(Labelled):
         if not given:
             raise ValueError(f"give at least one hypothesis or contrast, such as {quoted(self.terms[-1] + ' = 0')}")
         if all(isinstance(text, str) for text in given):
-            parts = [hypotheses.parse(text, self.terms) for text in given]
+            parts = [self._parsed(text) for text in given]
             names = [
                 t if len(p) == 1 else f"{t} [{i + 1}]" for t, p in zip(given, parts, strict=True) for i in range(len(p))
             ]
@@ -184,9 +185,10 @@ class TableFit(Labelled):
         """The F test against a model nested in this one, on the same rows and under this fit's covariance."""
         table, request = self._table, self._table.request
         responses = self.responses if str(smaller_formula).lstrip().startswith("~") else None
-        known = request.formula.all_factors
         reserved = [name for name in request.columns if name not in request.formula.columns]
-        smaller = parsing.parse(smaller_formula, table.names, reserved, context_or_callers(context), responses, known)
+        smaller = parsing.parse(
+            smaller_formula, table.names, reserved, context_or_callers(context), responses, request.formula
+        )
         return self._tabulate(nesting.compare(table, self._fitted.estimates, smaller)._asdict())
 
     def _per_row(self, keys: Frame, results: Mapping[str, np.ndarray]) -> Any:

@@ -17,7 +17,7 @@ from jaxols.messages import some
 from jaxols.tables import sources
 from jaxols.tables.frames import Frame
 from jaxols.tables.in_memory import InMemory
-from jaxols.tables.request import Call, context_or_callers
+from jaxols.tables.request import Call, Request, context_or_callers
 from jaxols.tables.result import Labelled
 
 _STATISTICS = (*PER_TERM, *PER_FIT, "df_test")
@@ -71,6 +71,15 @@ class RollingFit(Labelled):
         return plots.plot_rolling(self, *arguments, **options)
 
 
+def _check_unit(request: Request, rule: Rule) -> None:
+    """A `unit` that is not the `by` makes windows that pool the units, which is seldom what was meant."""
+    if set(request.unit) != set(request.by) and (isinstance(rule.window, int) or not request.formula.may_follow_units):
+        raise ValueError(
+            "a unit only guides lag and its kin, and a window of rows would mix the units. For each unit's own "
+            "windows, name it with by; for pooled ones, give a duration or an expanding window"
+        )
+
+
 def rolling(
     formula: str,
     data: Any,
@@ -103,6 +112,7 @@ def rolling(
     rule = Rule.of(window, min_obs, halflife, lag, cov)
     call = Call(formula, context_or_callers(context), by, weights, time=time, unit=unit)
     table = sources.load_plain("rolling", data, call, Use.WINDOWS)
+    _check_unit(table.request, rule)
     design, (codes, groups), count = table.design, table.groups.labels, len(table.request.formula.responses)
     times, complete = table.timeline.times, None if design.absent is None else ~design.absent
     if count > 1:

@@ -181,3 +181,22 @@ def test_a_setting_is_learnt_once(data):
 def test_a_fit_with_expressions_can_be_pickled(data):
     fit = jaxols.fit("y ~ center(x) + C(k, contr.sum) + lag(np.log(z)) + I(z > 2) + x.clip(0, 1)", data, by="g")
     close(pickle.loads(pickle.dumps(fit)).predict(data).fitted, fit.augment().fitted)
+
+
+def test_periods_count_in_periods():
+    months = pd.Series(pd.period_range("2000-11", periods=4, freq="M")).mask([False, False, False, True])
+    table, context = pd.DataFrame({"m": months, "event": pd.Period("2000-12", "M")}), {"start": months[0]}
+    close(values_of("m - event", table), [-1, 0, 1, NAN], atol=1e-12)
+    close(values_of("m - start", table, context=context), [0, 1, 2, NAN], atol=1e-12)
+    close(values_of("m == event + 1", table), [0, 0, 1, NAN], atol=1e-12)
+    close(values_of("diff(m)", table), [NAN, 1, 1, NAN])
+    close(values_of("m >= '2000-12'", table), [0, 1, 1, NAN], atol=1e-12)
+    close(values_of("m.dt.month", table), [11, 12, 1, NAN])
+    close(values_of("m * 1", table), [11262, 11292, 11323, NAN])
+
+
+def test_a_date_is_not_compared_with_a_year_or_counted_in_ticks():
+    table = pd.DataFrame({"t": pd.to_datetime(["1970-01-03", "1971-01-01"])})
+    close(values_of("pd.to_numeric(t)", table), [2, 365])
+    with pytest.raises(ValueError, match=r"date\.dt\.year >= 1970"):
+        values_of("t > 1970", table)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from helpers import close, statsmodels_fit, values_of
 
 import jaxols
@@ -142,3 +143,25 @@ def test_case_37_a_variable_comes_before_a_header_in_another_case(line, tmp_path
     want = statsmodels_fit(line.x / (line.z + 1), line.y)
     close(jaxols.fit("Y ~ I(X / N)", tmp_path / "line.csv", context={}).coef[0], want.params)
     assert jaxols.fit("Y ~ . - RF - n", tmp_path / "line.csv", by="K").terms == ["Intercept", "x", "z"]
+
+
+def test_more_of_rs_spellings(data):
+    close(values_of("k %% 2 + k %/% 2 + (k %in% c(1, 3))", data), data.k % 2 + data.k // 2 + (data.k != 2))
+    close(values_of("ifelse(x > 0, NA, TRUE)", data), np.where(data.x > 0, np.nan, 1))
+    want = statsmodels_fit(np.c_[data.k == 1, data.k == 3], data.y).params
+    close(jaxols.fit("y ~ C(factor(k), Treatment('2'))", data).coef[0], want)
+    for typed, hint in {
+        "I(k %in% 1:2)": "range(1, 3)",
+        "x.fill_null(0)": "x.fillna(0)",
+        "g.cat.codes": "g.map(",
+    }.items():
+        with pytest.raises(ValueError, match=re.escape(hint)):
+            jaxols.fit(f"y ~ {typed}", data)
+
+
+def test_a_whole_factor_a_reordered_interaction_and_a_dot_in_anova(data):
+    fit, larger = jaxols.fit("y ~ log(z) * g + C(k)", data), smf.ols("y ~ np.log(z) * g + C(k)", data).fit()
+    want = larger.compare_f_test(smf.ols("y ~ np.log(z) * g", data).fit())[1]
+    for found in (fit.test("C(k)"), fit.anova(". ~ . - C(k)"), fit.anova("y ~ . - C(k)")):
+        close(found.p_value, [want])
+    close(fit.test("g[T.b]:log(z) = 0").p_value, [larger.pvalues["np.log(z):g[T.b]"]])

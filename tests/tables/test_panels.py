@@ -214,3 +214,29 @@ def test_case_49_anova_uses_the_fits_covariance(table, smaller, restrictions, co
     close(got, [want.fvalue, want.df_num, want.df_denom, want.pvalue])
     with pytest.raises(ValueError, match="not nested"):
         jaxols.fit("y ~ arm + x + z", table, cov=cov).anova("y ~ w")
+
+
+def test_a_period_that_is_dated_in_two_ways_is_refused(panel):
+    dates = pd.to_datetime(panel.year.astype(str) + "-12-31")
+    panel["date"] = dates.mask((panel.year == 2005) & (panel.firm < 3), pd.Timestamp("2005-12-30"))
+    with pytest.raises(ValueError, match="date 2005-12-30 and date 2005-12-31 as two periods"):
+        jaxols.fit("y ~ lag(x, 3)", panel, unit="firm", time="date")
+
+
+def test_a_new_time_between_periods_is_refused(panel):
+    fit = jaxols.fit("y ~ lag(x)", panel, unit="firm", time="year")
+    with pytest.raises(ValueError, match="by the fit's periods"):
+        fit.predict(panel[:2].assign(year=[2015, 2014.8]))
+    with pytest.raises(ValueError, match="must hold dates if it did in the fit, and else numbers"):
+        fit.predict(panel[:2].assign(year="2015"))
+
+
+def test_a_plain_panel_needs_its_unit_and_time(panel):
+    for data, cov in ((panel.set_index(["firm", "year"]), "classical"), (panel, jaxols.Cluster("firm"))):
+        with pytest.raises(ValueError, match="Name its unit and time"):
+            jaxols.fit("y ~ lag(x)", data, cov=cov)
+    assert "input order" in str(jaxols.fit("y ~ lag(x)", panel, by="firm").summary())
+    with pytest.raises(ValueError, match="name it with by"):
+        jaxols.rolling("y ~ x", panel, unit="firm", time="year", window=8)
+    with pytest.raises(ValueError, match="not '36MS'"):
+        jaxols.rolling("y ~ x", panel, time="year", window="36MS")

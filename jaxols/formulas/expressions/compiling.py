@@ -9,8 +9,9 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from jaxols.formulas import adapter
+from jaxols.formulas import adapter, hints
 from jaxols.formulas.expressions import known, rowwise
 from jaxols.formulas.expressions.evaluating import failure
 from jaxols.formulas.expressions.learning import Categorised, Setting
@@ -146,6 +147,9 @@ class _Compiler:
         if isinstance(node := self.node(owner), Opaque | Constant):
             return None
         call = call._replace(arguments=[node, *call.arguments])
+        is_unknown = tree.attr == "cat" or not hasattr(pd.Series, tree.attr)
+        if via is None and is_unknown and isinstance(node, Column):
+            raise hints.unknown_member(node.text, tree.attr)
         if via is not None:
             return known.accessor(via, tree.attr, call, is_called)
         if not is_called:
@@ -184,6 +188,9 @@ class _Compiler:
 
         code = ast.unparse(with_inputs(tree, False, may_be_whole))
         variables = {alias: value for alias, value in self.expression.variables.items() if alias in code}
+        if any(isinstance(value, known.Special) for value in variables.values()):
+            reason = "lag, center and their kin cannot stand in a loop or a lambda; write each call out."
+            raise unreadable(self.expression.text_of(tree), reason)
         return Opaque(self.expression.text_of(tree), code, variables, inputs=tuple(inputs))
 
     def _is_input(self, tree: Any) -> bool:

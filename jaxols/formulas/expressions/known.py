@@ -206,6 +206,8 @@ def basis(function: str | Callable[..., Any], call: Call) -> Node:
 
 
 def _categorised(call: Call) -> Node:
+    if call.arguments and isinstance(inner := call.arguments[0], learning.Categorised) and len(inner.inputs) == 1:
+        call = call._replace(arguments=[inner.inputs[0], *call.arguments[1:]])
     return learning.Categorised(call.text, **_settings(call))
 
 
@@ -293,6 +295,7 @@ _FUNCTIONS: dict[Any, Builder] = {
     pd.isna: METHODS["isna"],
     pd.notna: METHODS["notna"],
     pd.cut: _cut,
+    pd.to_numeric: partial(_converted, float),  # pandas would give a date's ticks
     rowwise.exp10: _operator(rowwise.apply_ufunc, rowwise.exp10),
     **{getattr(np, prefix + name): METHODS[name] for name in _SUMMARIES for prefix in ("", "nan")},
     **{getattr(np, p + name): partial(_of_group, name, ddof=0) for name in ("std", "var") for p in ("", "nan")},
@@ -316,13 +319,22 @@ _RESERVED: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "exp2", "sqrt", "abs")},
     "exp10": rowwise.exp10,
 }
+
+
+def _combine(*items: Any) -> list[Any]:
+    """R's c(...)."""
+    return list(items)
+
+
 _YIELDING: dict[str, Any] = {
     "lead": Special(partial(_shift_function, "lead")),
     "diff": Special(partial(_shift_function, "diff")),
     "factor": _RESERVED["C"],
     "ln": np.log,
     "ifelse": np.where,
+    "c": _combine,
 }
+_CONSTANTS = {"TRUE": True, "FALSE": False, "NA": np.nan}
 NAMES = (*_RESERVED, *_YIELDING, *adapter.CONTRASTS)
 
 UNDEFINED = object()
@@ -345,7 +357,9 @@ def look_up(name: str, context: Any, is_called: bool) -> Any:
         return own
     if name == "pd":
         return pd
-    if name in _YIELDING:
+    if name in _CONSTANTS:
+        return _CONSTANTS[name]
+    if name in _YIELDING and (is_called or name != "c"):
         return _YIELDING[name]
     return getattr(builtins, name, UNDEFINED) if is_called or name in ("int", "float", "str", "bool") else UNDEFINED
 

@@ -67,7 +67,11 @@ class Column(Node):
     name: str
 
     def compute(self, rows: Rows) -> Value:
-        return series.from_column(self.name, rows.table.column(self.name))
+        found, period_type = (
+            series.from_column(self.name, rows.table.column(self.name)),
+            rows.table.period_type(self.name),
+        )
+        return found if period_type is None else found.astype(period_type)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from jaxols.formulas.expressions import known
 from jaxols.formulas.scanning import Token, Tokens, joined, split, unreadable
 
 # R's operators, which Python has too, but with another meaning or precedence: x > 0 & z > 0 would be x > (0 & z) > 0.
-_AS_IN_R = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}
+_AS_IN_R = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in", "%%": "%", "%/%": "//"}
 _SYNTAX = ("and", "or", "not", "in", "is", "if", "else", "for", "lambda", "True", "False", "None")
 _ALIAS = re.compile(r"\b_name\d+_\b")
 
@@ -51,6 +51,8 @@ class Expression(ast.NodeTransformer):
             self.tree = _AsOperators().visit(ast.parse(" ".join(self._python(tokens)), mode="eval").body)
         except SyntaxError as error:
             hint = "Put a column name that has spaces or symbols in backticks: `unit price`."
+            if span := re.search(r"(-?\d+) ?: ?(-?\d+)", joined(tokens)):
+                hint = f"For a list, write range({span[1]}, {int(span[2]) + 1}); for several lags, add each as a term."
             raise unreadable(joined(tokens), f"{error.msg}. {hint}") from None
         self._local = {node.arg for node in ast.walk(self.tree) if isinstance(node, ast.arg)}
         self._local |= {n.id for n in ast.walk(self.tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

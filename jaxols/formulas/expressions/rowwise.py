@@ -60,7 +60,23 @@ def _whole_if_large(value: Operand) -> Operand:
     return int(value) if isinstance(value, float) and LARGE < abs(value) < 2**63 and value.is_integer() else value
 
 
+def _period_arithmetic(operation: Binary, a: Operand, b: Operand) -> pd.Series | None:
+    """As in pandas, periods step by whole numbers, and their difference is a count. None for anything else."""
+    if operation is operator.sub and series.is_period(a) and series.is_period(b):
+        ordinals = [value.array.asi8 if isinstance(value, pd.Series) else value.ordinal for value in (a, b)]
+        if len({(value.array if isinstance(value, pd.Series) else value).freqstr for value in (a, b)}) > 1:
+            raise TypeError("it subtracts periods of different lengths")
+        return masked(ordinals[0] - ordinals[1], missing(a) | missing(b))
+    if operation not in (operator.add, operator.sub) or {kind_of(a), kind_of(b)} != {"M", "i"}:
+        return None
+    periods, steps = (a, b) if series.is_period(a) else (b, a)
+    index = next(value.index for value in (a, b) if isinstance(value, pd.Series))
+    return operation(pd.Series(periods, index), filled(steps)[()]).mask(missing(a) | missing(b))
+
+
 def arithmetic(operation: Binary, a: Operand, b: Operand) -> pd.Series:
+    if (series.is_period(a) or series.is_period(b)) and (counted := _period_arithmetic(operation, a, b)) is not None:
+        return counted
     a, b = map(_whole_if_large, _with_dates_read(a, b))
     kinds = {kind_of(a), kind_of(b)}
     if kinds <= {"m", "M"} or (kinds == {"O"} and operation is operator.add):
@@ -97,6 +113,8 @@ def compare(operation: Binary, a: Operand, b: Operand) -> pd.Series:
         return masked(operation(a, b).to_numpy(bool), absent)
     if "O" in kinds:
         raise TypeError("it compares text with a number")
+    if "M" in kinds and any(not isinstance(value, pd.Series) and kind_of(value) in "if" for value in (a, b)):
+        raise TypeError("it compares a date with a number; write date >= '1970-01-01', or date.dt.year >= 1970")
     if kinds <= {"i", "b"}:
         return masked(operation(filled(a), filled(b)), absent)
     left, right = floats(a), floats(b)

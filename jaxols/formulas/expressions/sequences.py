@@ -60,6 +60,7 @@ class Shift(_InOrder):
             found &= keys[here] - keys[there] == steps
             if rows.use in (Use.FIT, Use.WINDOWS):
                 self._check_calendar(np.count_nonzero(found), reached, panel)
+                rows.timeline.check_calendar(self.text, self.by_rows)
         source = np.full(len(values), -1, panel.order.dtype)
         source[panel.order[here]] = np.where(found, panel.order[there], -1)
         earlier = series.take(values, source)

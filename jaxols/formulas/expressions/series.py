@@ -79,11 +79,17 @@ def scalar(value: Any) -> Any:
 
 
 def decoded(value: Operand) -> Operand:
-    """A categorical as the values that it stands for. Anything else is left as it is."""
+    """A categorical as the values that it stands for, and a period as its first moment."""
+    if is_period(value):
+        return value.dt.to_timestamp() if isinstance(value, pd.Series) else value.to_timestamp()
     if not is_categorical(value):
         return value
     labels = pd.Series(value.cat.categories)
     return take(labels.astype(object) if labels.dtype.kind in "OU" else labels, value.cat.codes.to_numpy())
+
+
+def is_period(value: Operand) -> bool:
+    return isinstance(value, pd.Period) or isinstance(getattr(value, "dtype", None), pd.PeriodDtype)
 
 
 def is_categorical(value: Operand) -> bool:
@@ -92,6 +98,8 @@ def is_categorical(value: Operand) -> bool:
 
 def kind_of(value: Operand) -> str:
     """As NumPy's letters: "b", "i" for any integer, "f", "M" for dates, "m" for durations, and else "O"."""
+    if is_period(value):
+        return "M"
     if isinstance(value, pd.Series):
         return {"u": "i", "U": "O"}.get(value.dtype.kind, value.dtype.kind)
     kinds = (

@@ -41,6 +41,8 @@ def as_duration(name: str, value: Any) -> Duration:
         if unit in _NUMPY_UNITS and span.astype(np.int64) > 0:
             value = f"{int(span.astype(np.int64)) * multiple}{_NUMPY_UNITS[unit]}"
     match = re.fullmatch(r"\s*0*([1-9]\d{0,24})\s*([a-z]+)\s*", value.lower()) if isinstance(value, str) else None
+    if isinstance(value, str) and value.strip().endswith("MS"):  # month starts, in pandas
+        match = None
     if match and match[2] in _MONTHS:
         return Duration(months=int(match[1]) * _MONTHS[match[2]])
     if match and match[2] in _NANOSECONDS:

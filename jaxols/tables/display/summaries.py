@@ -6,6 +6,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from jaxols.formulas.reach import Reach
 from jaxols.inference.covariance import HAC, Cluster
 from jaxols.inference.linear import Test
 from jaxols.inference.status import Status
@@ -118,6 +119,8 @@ def _panel_and_least(fit: Labelled) -> list[str]:
         "time": request.time if isinstance(fit, TableFit) and request.time not in request.by else "",
         "min_obs": fit.min_obs,
     }
+    if request.time is None and any(f.reach & (Reach.EARLIER | Reach.LATER) for f in request.formula.all_factors):
+        settings["time"] = "none, so the rows are taken in input order"
     line = "; ".join(f"{name}: {value}" for name, value in settings.items() if value)
     return [line] * bool(line)
 
