@@ -12,7 +12,7 @@ import jaxols
 from jaxols.messages import quoted
 
 _PRECISION = {"tpu": "float64 is emulated, with about 14 digits and the range of float32"}
-_LIBRARIES = ("jax", "jaxlib", "numpy", "pandas", "pyarrow", "duckdb", "formulaic", "matplotlib")
+_LIBRARIES = ("jax", "jaxlib", "numpy", "pandas", "pyarrow", "python-calamine", "formulaic", "matplotlib")
 
 
 def _present(kind: str) -> list[Any]:

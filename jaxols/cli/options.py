@@ -6,7 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-MODEL, ERRORS, WINDOW, OUTPUT, READING = "Model", "Standard errors", "Window", "Output", "Reading text files"
+MODEL, ERRORS, WINDOW, OUTPUT, READING = (
+    "Model",
+    "Standard errors",
+    "Window",
+    "Output",
+    "Reading text files and workbooks",
+)
 
 
 def _flag(panel: str, value: str, text: str, *names: str) -> Any:
@@ -14,7 +20,9 @@ def _flag(panel: str, value: str, text: str, *names: str) -> Any:
 
 
 _DATA = typer.Argument(
-    metavar="DATA", help="CSV, TSV or Parquet files, a glob, or - for standard input.", show_default=False
+    metavar="DATA",
+    help="Text, Excel, Stata, Parquet or Feather files, a glob, a folder of Parquet, or - for standard input.",
+    show_default=False,
 )
 _FORMULA = typer.Argument(
     metavar="FORMULA",
@@ -38,8 +46,13 @@ class Reading:
         list[str], _flag(READING, "TEXT", "Another spelling of a missing value, such as -99. Repeatable.")
     ] = field(default_factory=list)
     encoding: Annotated[str | None, _flag(READING, "NAME", "Such as cp1252 or utf-16, if not UTF-8.")] = None
-    separator: Annotated[str | None, _flag(READING, "CHAR", "The character between cells, or tab.")] = None
+    separator: Annotated[str | None, _flag(READING, "CHAR", "The character between cells, tab or spaces.")] = None
     skip: Annotated[int | None, _flag(READING, "N", "The number of lines above the header.")] = None
+    section: Annotated[int | None, _flag(READING, "N", "The table to read, in a file that holds several.")] = None
+    sheet: Annotated[str | None, _flag(READING, "NAME", "The sheet to read, in a workbook.")] = None
+    no_header: Annotated[
+        bool, _flag(READING, "", "The first row is data. Call the columns column1, column2, ...", "--no-header")
+    ] = False
 
 
 @dataclass(kw_only=True)

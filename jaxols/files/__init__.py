@@ -1,4 +1,4 @@
-"""Reading and writing CSV and Parquet files."""
+"""Reading tables from files, and writing results to them."""
 
 from jaxols.files.reading import Files
 

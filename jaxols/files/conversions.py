@@ -1,96 +1,113 @@
-"""The type of a text column, decided from all its cells. What they leave open is refused."""
+"""The type of a column of a text file, decided from all its cells. What they leave open is refused."""
 
-from collections.abc import Callable
+import re
+import unicodedata
+from collections.abc import Callable, Collection
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from jaxols.files import cells
-from jaxols.files.cells import Form
+from jaxols.files import cells, dates
+from jaxols.files.cells import MARKS, NUMBERS, Form, form_of
 from jaxols.files.names import Wanted
-from jaxols.files.settings import DATE_ORDERS, NO_DATES, option
-from jaxols.files.survey import Seen, Survey
+from jaxols.files.settings import NO_DATES, Settings, option
+from jaxols.files.survey import Survey, Trait, texts_of
 from jaxols.messages import quoted
-
-_MARKS = {Form.POINT: ".", Form.COMMA: ","}
-_NUMBERS = {Form.INTEGER, Form.WHOLE, Form.POINT_OR_GROUP, Form.COMMA_OR_GROUP, *_MARKS}
 
 
 class Conversion(NamedTuple):
     type: pa.DataType
-    sql: Callable[[str], str]  # of the cell
+    read: Callable[[str], object]  # gives the value of a cell, or None if it is missing
+
+    def apply(self, column: pa.Array, missing: Collection[str]) -> pa.Array:
+        if isinstance(column, pa.DictionaryArray):
+            values = pa.array(map(self.read, texts_of(column, missing)), self.type, size=len(column.dictionary))
+            return values.take(column.indices)
+        return column if column.type == self.type else column.cast(self.type, safe=False)
 
 
-def conversion(survey: Survey, want: Wanted) -> Conversion:
-    column, is_key, is_numeric = want.column, want.is_key and not want.is_numeric, want.is_numeric
-    forms = survey.forms(column)
+class Notation(NamedTuple):
+    """What is known of the files apart from one column's cells."""
+
+    settings: Settings
+    separators: set[str]
+    marks_elsewhere: Callable[[], set[str]]
+
+
+_INTEGERS = Conversion(pa.int64(), lambda cell: int(cell) if form_of(cell) is Form.INTEGER else None)
+_BOOLEANS = Conversion(pa.bool_(), lambda cell: {"true": True, "false": False}.get(cell.lower()))
+_DECIMALS = {mark: Conversion(pa.float64(), partial(cells.as_number, mark=mark)) for mark in ".,"}
+
+
+def conversion(want: Wanted, survey: Survey, notation: Notation) -> Conversion:
+    forms, seen = survey.forms, survey.seen
+    is_key = want.is_key and not want.is_numeric
     if is_key and not forms:
-        return _text(survey, column, is_key)
-    if not is_numeric and (dates := _dates(survey, column)):
-        return dates
-    if set(forms) == {Form.INTEGER}:
-        return Conversion(pa.int64(), lambda cell: f"TRY_CAST({cell} AS BIGINT)")
-    if set(forms) <= _NUMBERS:
-        return _numeric_key(survey, column) if is_key else _numbers(survey, column)
-    if set(forms) == {Form.BOOLEAN} and not is_key:
-        return Conversion(pa.bool_(), lambda cell: f"TRY_CAST({cell} AS BOOLEAN)")
-    if is_numeric:
-        word = next(forms[form] for form in reversed(Form) if form in forms and form not in _NUMBERS)
+        return _text(forms, is_key)
+    if not want.is_numeric and (found := _dates(want, survey, notation.settings)):
+        return found
+    if forms == {Form.INTEGER}:
+        return _INTEGERS
+    if forms <= NUMBERS and is_key:
+        return _numeric_key(survey, notation.settings)
+    if forms <= NUMBERS:
+        if Trait.PERCENT in seen and Trait.NO_PERCENT in seen:
+            raise ValueError(
+                f"column {quoted(want.column)} mixes percentages and other numbers: {seen[Trait.PERCENT]} and "
+                f"{seen[Trait.NO_PERCENT]}; write them in one way"
+            )
+        return _DECIMALS[_decimal_mark(want.column, survey, notation)]
+    if forms == {Form.BOOLEAN} and not is_key:
+        return _BOOLEANS
+    if want.is_numeric:
+        word = next(seen[form] for form in reversed(Form) if form in forms - NUMBERS)
         raise ValueError(
-            f"column {quoted(column)} must be numbers, but holds {word}. Correct it, or if it stands for a "
-            f"missing value, give {option('missing', quoted(word.example)[1:-1])}"
+            f"column {quoted(want.column)} must be numbers, but holds {word}. Correct it, or if it stands for a "
+            f"missing value, give {option('missing', word.example)}"
         )
-    return _text(survey, column, is_key)
+    return _text(forms, is_key)
 
 
-def _text(survey: Survey, column: str, is_key: bool) -> Conversion:
-    markers: tuple[str, ...] = cells.ERROR_MARKERS if is_key else cells.TEXT_MARKERS
-    if set(survey.forms(column)) == {Form.CODE}:  # beside ZA or EMEA, NA is Namibia or North America
-        markers = tuple(marker for marker in markers if marker != "NA")
-    absent = cells.listed(("", *markers))
-    return Conversion(pa.string(), lambda cell: f"CASE WHEN {cell} NOT IN {absent} THEN nfc_normalize({cell}) END")
+def _text(forms: set[Form], is_key: bool) -> Conversion:
+    absent = {"", *(cells.ERROR_MARKERS if is_key else cells.TEXT_MARKERS)}
+    if forms == {Form.CODE}:  # beside ZA or EMEA, NA is Namibia or North America
+        absent.discard("NA")
+    return Conversion(pa.string(), lambda cell: None if cell in absent else unicodedata.normalize("NFC", cell))
 
 
-def _numeric_key(survey: Survey, column: str) -> Conversion:
-    """Floats only if each prints as it was typed, and no two spellings become one."""
-    forms = set(survey.forms(column))
-    point = forms <= {Form.INTEGER, Form.POINT, Form.POINT_OR_GROUP} and survey.settings.decimal_mark != ","
-    if point or (Form.COMMA in forms and forms <= {Form.INTEGER, Form.COMMA, Form.COMMA_OR_GROUP}):
-        printed = "TRY_CAST(replace(v, ',', '.') AS DOUBLE)::VARCHAR"
-        exact = f"bool_and(coalesce({printed} IN (replace(v, ',', '.'), v || '.0'), false))"
-        found = [row for _, row in survey.aggregate(column, f"{exact}, bool_or(v[-2:] IN ('.0', ',0'))")]
-        merges = Form.INTEGER in forms and any(point_zero for _, point_zero in found)
-        if not merges and not any(same is False for same, _ in found):
-            return Conversion(pa.float64(), partial(cells.as_number, decimal="." if point else ","))
-    return _text(survey, column, is_key=True)
+def _numeric_key(survey: Survey, settings: Settings) -> Conversion:
+    """Keys become floats only if each prints as it was typed, and no two spellings become one."""
+    forms = survey.forms
+    if Trait.RESPELT not in survey.seen and not (Form.INTEGER in forms and Trait.POINT_ZERO in survey.seen):
+        if forms <= {Form.INTEGER, Form.POINT, Form.POINT_OR_GROUP} and settings.decimal_mark != ",":
+            return _DECIMALS["."]
+        if Form.COMMA in forms and forms <= {Form.INTEGER, Form.COMMA, Form.COMMA_OR_GROUP}:
+            return _DECIMALS[","]
+    return _text(forms, is_key=True)
 
 
-def _numbers(survey: Survey, column: str) -> Conversion:
-    return Conversion(pa.float64(), partial(cells.as_number, decimal=_decimal_mark(survey, column)))
-
-
-def _decimal_mark(survey: Survey, column: str) -> str:
-    forms, given = survey.forms(column), survey.settings.decimal_mark
-    shown = {mark: forms[form] for form, mark in _MARKS.items() if form in forms}
+def _decimal_mark(column: str, survey: Survey, notation: Notation) -> str:
+    given = notation.settings.decimal_mark
+    shown = {mark: survey.seen[form] for form, mark in MARKS.items() if form in survey.seen}
     if given and (other := [seen for mark, seen in shown.items() if mark != given]):
         raise ValueError(f"column {quoted(column)} holds {other[0]}, but the decimal mark is '{given}'")
     if len(shown) > 1:
         raise ValueError(f"column {quoted(column)} mixes decimal points and commas: {shown['.']} and {shown[',']}")
-    if given:
-        return given
-    comma, point = forms.get(Form.COMMA_OR_GROUP), forms.get(Form.POINT_OR_GROUP)
-    separators = {file.separator for file in survey.files}
-    if not comma and not point:
-        return next(iter(shown), ".")
-    if shown and (len(separators) == 1 or not (comma if "." in shown else point)):
+    comma, point = survey.seen.get(Form.COMMA_OR_GROUP), survey.seen.get(Form.POINT_OR_GROUP)
+    if given or not (comma or point):
+        return given or next(iter(shown), ".")
+    # Files with different separators come from different places, so one does not speak for another.
+    has_one_origin = len(notation.separators) == 1
+    if shown and (has_one_origin or not (comma if "." in shown else point)):
         return next(iter(shown))
-    if not comma and separators == {","}:
+    if not comma and notation.separators == {","}:
         return "."
-    elsewhere = _marks_of_other_columns(survey)
-    if len(elsewhere) == len(separators) == 1:
-        return elsewhere.pop()
-    if not comma and not shown and ";" not in separators and "," not in elsewhere:
+    elsewhere = notation.marks_elsewhere()
+    if has_one_origin and len(elsewhere) == 1:
+        return next(iter(elsewhere))
+    if not comma and not shown and ";" not in notation.separators and "," not in elsewhere:
         return "."
     mark = "," if comma else "."
     raise ValueError(
@@ -99,68 +116,45 @@ def _decimal_mark(survey: Survey, column: str) -> str:
     )
 
 
-def _marks_of_other_columns(survey: Survey) -> set[str]:
-    survey.learn(columns := survey.shared_columns())
-    numeric = [forms for forms in map(survey.forms, columns) if set(forms) <= _NUMBERS]
-    return {mark for forms in numeric for form, mark in _MARKS.items() if form in forms}
+def _moment(cell: str, day_first: bool) -> datetime | None:
+    parts = dates.parts_of(cell)
+    return dates.moment_of(parts, day_first) if parts else None
 
 
-class _Reading(NamedTuple):
-    """How one way of reading dates fares on a column."""
-
-    sql: Callable[[str], str]
-    read: int
-    unread: int
-    failure: Seen | None
-    has_times: bool
-
-    def conversion(self) -> Conversion:
-        if self.has_times:
-            return Conversion(pa.timestamp("us"), self.sql)
-        return Conversion(pa.date32(), lambda cell: f"({self.sql(cell)})::DATE")
-
-
-def _try_reading(survey: Survey, column: str, sql: Callable[[str], str]) -> _Reading:
-    time = f"({sql('v')})"
-    selection = f"count({time}), count(*), min(v) FILTER ({time} IS NULL), bool_or({time} <> {time}::DATE)"
-    found = list(survey.aggregate(column, selection))
-    read, total = (sum(row[i] for _, row in found) for i in (0, 1))
-    failure = next((Seen(1, row[2], label) for label, row in found if row[2] is not None), None)
-    return _Reading(sql, read, total - read, failure, any(row[3] for _, row in found))
-
-
-def _dates(survey: Survey, column: str) -> Conversion | None:
-    forms, given = survey.forms(column), survey.settings.date_format
-    if given == NO_DATES or not forms:
+def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | None:
+    forms, seen = survey.forms, survey.seen
+    kind = pa.timestamp("us") if Trait.TIMED in seen else pa.date32()
+    if settings.date_pattern and forms and Trait.OFF_PATTERN not in seen:
+        return Conversion(kind, partial(dates.by_pattern, pattern=settings.date_pattern))
+    if settings.date_format == NO_DATES or Form.DATE not in forms:
         return None
-    if survey.settings.date_pattern:
-        reading = _try_reading(survey, column, cells.as_patterned_time)
-        if not reading.unread and (set(forms) != {Form.INTEGER} or _prints_as_typed(survey, column)):
-            return reading.conversion()
-    if Form.DATE not in forms or 2 * forms[Form.DATE].rows <= sum(seen.rows for seen in forms.values()):
+    others = sum(seen[form].times for form in forms - {Form.DATE})
+    if others > seen[Form.DATE].times or (want.is_key and others == seen[Form.DATE].times):
         return None
-    orders = [given] if given in DATE_ORDERS else DATE_ORDERS
-    readings = [_try_reading(survey, column, partial(cells.as_time, order=order)) for order in orders]
-    best = min(readings, key=lambda reading: reading.unread)
-    if best.unread > best.read and given is None:  # codes that only look like dates
-        return None
-    if best.unread:
+
+    failures = {"day-first": seen.get(Trait.NOT_DAY_FIRST), "month-first": seen.get(Trait.NOT_MONTH_FIRST)}
+    counts = {order: failure.times if failure else 0 for order, failure in failures.items()}
+    is_given = settings.date_format in failures
+    order = str(settings.date_format) if is_given else min(counts, key=counts.__getitem__)
+    if 2 * counts[order] > seen[Form.DATE].times and not settings.date_format and Trait.TIMED not in seen:
+        return None  # codes that only look like dates
+    holds = f"column {quoted(want.column)} holds"
+    if odd := failures[order] or next((seen[form] for form in Form if form in forms - {Form.DATE}), None):
         raise ValueError(
-            f"column {quoted(column)} holds dates, but {best.failure} is not like the others. Correct it, "
-            f"or to read no dates give {option('date_format', NO_DATES)}"
+            f"{holds} dates, but {odd} cannot be read as one. Correct it; or if it stands for a missing value, give "
+            f"{option('missing', odd.example)}; or to read no dates, {option('date_format', NO_DATES)}"
         )
-    if len(readings) > 1 and not any(reading.unread for reading in readings):
-        differ = " <> ".join(f"({reading.sql('v')})" for reading in readings)
-        for label, (example,) in survey.aggregate(column, f"min(v) FILTER ({differ})"):
-            if example is not None:
-                raise ValueError(
-                    f"column {quoted(column)} holds {quoted(example)} in {label}, where the day or the "
-                    f"month may come first; give {option('date_format', 'day-first')} or 'month-first'"
-                )
-    return best.conversion()
-
-
-def _prints_as_typed(survey: Survey, column: str) -> bool:
-    """A pattern such as %Y%m also reads many integers that are not dates."""
-    same = f"bool_and(strftime({cells.as_patterned_time('v')}, $pattern) = v)"
-    return not any(row[0] is False for _, row in survey.aggregate(column, same))
+    if not is_given and not any(counts.values()) and Trait.EITHER_FIRST in seen:
+        raise ValueError(
+            f"{holds} {seen[Trait.EITHER_FIRST]}, where the day or the month may come first; "
+            f"give {option('date_format', 'day-first')} or {option('date_format', 'month-first')}"
+        )
+    if (unsure := seen.get(Trait.DAY_OR_YEAR)) and Trait.SURE_YEAR not in seen:
+        if want.is_key:
+            return None
+        pattern = re.sub(r"\d+", "%y", re.sub("[A-Za-z]+", lambda name: "%B" if name[0][4:] else "%b", unsure.example))
+        raise ValueError(
+            f"{holds} {unsure}, where the number may be a day or a year; if it is the year, give "
+            f"{option('date_format', pattern)}; or to read no dates, {option('date_format', NO_DATES)}"
+        )
+    return Conversion(kind, partial(_moment, day_first=order == "day-first"))

@@ -2,7 +2,8 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from jaxols.messages import quoted, some
@@ -22,24 +23,40 @@ def _tidied(name: str) -> str:
 class Header:
     """The names of one file's columns."""
 
-    def __init__(self, names: Sequence[str], label: str) -> None:
-        self.names, self._label = list(names), label
-        self._alike: dict[str, list[int]] = defaultdict(list)
+    def __init__(
+        self, names: Sequence[str], label: str, unlisted: Collection[int] = (), unclear: Mapping[str, str] | None = None
+    ) -> None:
+        """The `unlisted` columns, such as row names, are read only by name. An `unclear` name raises its message."""
+        self.names = list(names)
+        self.listed = list(dict.fromkeys(name for position, name in enumerate(names) if position not in unlisted))
+        self._label = label
+        self._unclear = {_tidied(name).casefold(): message for name, message in (unclear or {}).items()}
+        self._exact: dict[str, list[int]] = defaultdict(list)
         for position, name in enumerate(names):
-            self._alike[_tidied(name).casefold()].append(position)
+            self._exact[name].append(position)
+
+    @cached_property
+    def _alike(self) -> dict[str, list[int]]:
+        alike = defaultdict(list)
+        for position, name in enumerate(self.names):
+            alike[_tidied(name).casefold()].append(position)
+        return alike
 
     def find(self, name: str) -> int | None:
         """The position of the column that `name` means: spelt exactly, else but for spaces, else for case."""
+        if exact := self._exact.get(name):
+            if len(exact) > 1:
+                raise ValueError(f"{self._label} has several columns named {quoted(name)}; rename all but one")
+            return exact[0]
         alike = self._alike.get(_tidied(name).casefold(), [])
-        exact = [i for i in alike if self.names[i] == name]
-        found = exact or [i for i in alike if _tidied(self.names[i]) == _tidied(name)] or alike
-        if len(exact) > 1:
-            raise ValueError(f"{self._label} has several columns named {quoted(name)}; rename all but one")
+        found = [i for i in alike if _tidied(self.names[i]) == _tidied(name)] or alike
         if len(found) > 1:
             raise ValueError(
                 f"{quoted(name)} could mean any of {some([self.names[i] for i in found])} in {self._label}; "
                 "spell it exactly as the one you mean"
             )
+        if not found and (message := self._unclear.get(_tidied(name).casefold())):
+            raise ValueError(message)
         return found[0] if found else None
 
     def position(self, name: str) -> int:

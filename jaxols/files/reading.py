@@ -1,32 +1,70 @@
 """Files as a table that can be read in batches, any number of times."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from jaxols.files.locating import Source, locate
+from jaxols.files import foreign
+from jaxols.files.columnar import ColumnarFiles
+from jaxols.files.locating import File, Kind, Source, locate
 from jaxols.files.names import Wanted
-from jaxols.files.parquet import ParquetFiles
 from jaxols.files.settings import Settings
+from jaxols.files.text import TextFiles
 
-if TYPE_CHECKING:
-    from jaxols.files.text import TextFiles
+
+def _refuse_idle_options(file: File, settings: Settings) -> None:
+    idle = {Kind.TEXT: ["sheet"], Kind.WORKBOOK: ["encoding", "separator"]}.get(file.kind, vars(settings))
+    for name in idle:
+        if getattr(settings, name) != getattr(Settings, name):
+            raise ValueError(f"{name} does not apply to {file.label}, which is {file.kind}; leave it out")
+
+
+def _reader(files: list[File], settings: Settings) -> TextFiles | ColumnarFiles:
+    first = files[0]
+    if other := next((file for file in files if file.kind is not first.kind), None):
+        raise ValueError(f"{first.label} is {first.kind} but {other.label} is {other.kind}; give files of one kind")
+    _refuse_idle_options(first, settings)
+    if first.kind is Kind.TEXT:
+        return TextFiles(files, settings)
+    if first.kind is Kind.WORKBOOK:
+        sheets = [foreign.sheet_as_csv(file, settings) for file in files]
+        return TextFiles(sheets, dataclasses.replace(settings, separator=","))
+    return ColumnarFiles(list(map(foreign.stata_as_parquet, files)) if first.kind is Kind.STATA else files)
+
+
+def _gathered(schema: pa.Schema, batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+    """The batches in tables of at most `rows` rows. There is at least one table."""
+    held: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        for start in range(0, len(batch), rows):
+            part = batch.slice(start, rows)
+            if count + len(part) > rows:
+                yield pa.Table.from_batches(held, schema)
+                held, count = [], 0
+            held.append(part)
+            count += len(part)
+    yield pa.Table.from_batches(held, schema) if held else schema.empty_table()
 
 
 class Files:
-    """CSV, TSV or Parquet files, as the `data` of a fit. The options are for what a text file leaves open.
+    """Text, Excel, Stata, Parquet or Feather files, as the `data` of a fit. The options settle what they leave open.
 
     Args:
-        source: a path, a glob, a list of them, or "-" for standard input. Text may be compressed with gzip.
+        source: a path, a glob, a list of them, a folder of Parquet files, or "-" for standard input.
         decimal: "." or ",", the decimal mark.
         thousands: the mark between groups of digits.
         date_format: "day-first", "month-first", a pattern such as "%Y%m", or "text" to read no dates.
         encoding: such as "cp1252" or "utf-16", if not UTF-8.
-        separator: the character between cells, or "tab".
+        separator: the character between cells, "tab", or "spaces" for any run of them.
         skip: the number of lines above the header.
         missing: more spellings of a missing value, such as "-99.99".
+        section: the table to read in a file that holds several, counting from 1.
+        sheet: the name of the sheet to read in a workbook.
+        no_header: the first row is data, and the columns are called column1, column2 and so on.
     """
 
     def __init__(
@@ -40,21 +78,18 @@ class Files:
         separator: str | None = None,
         skip: int | None = None,
         missing: str | Sequence[str] = (),
+        section: int | None = None,
+        sheet: str | None = None,
+        no_header: bool = False,
     ) -> None:
         separator = "\t" if separator in ("tab", "\\t") else separator
         markers = tuple(map(str, [missing] if isinstance(missing, str | int | float) else missing))
-        settings = Settings(decimal, thousands, date_format, encoding, separator, skip, markers)
-        self._files = files = locate(source)
-        self._format: ParquetFiles | TextFiles
-        if all(file.is_parquet for file in files):
-            self._format = ParquetFiles(files)
-        elif parquet := next((file for file in files if file.is_parquet), None):
-            other = next(file for file in files if not file.is_parquet)
-            raise ValueError(f"{parquet.label} is Parquet but {other.label} is not; give files of one kind")
-        else:
-            from jaxols.files import text  # and with it DuckDB
-
-            self._format = text.TextFiles(files, settings)
+        settings = Settings(
+            decimal, thousands, date_format, encoding, separator, skip, markers, section, sheet, no_header
+        )
+        self._files = locate(source)
+        with self._unchanged():
+            self._reader = _reader(self._files, settings)
 
     def __repr__(self) -> str:
         more = f" and {len(self._files) - 1:,} more" if len(self._files) > 1 else ""
@@ -62,8 +97,8 @@ class Files:
 
     @property
     def names(self) -> list[str]:
-        """The columns of the first file."""
-        return list(dict.fromkeys(self._format.headers[0].names))
+        """The columns of the first file, without a pandas index or R's row names, which only `match` finds."""
+        return list(self._reader.header.listed)
 
     @property
     def paths(self) -> list[Path]:
@@ -76,7 +111,7 @@ class Files:
 
     def match(self, name: str) -> str | None:
         """The column that `name` means, whatever its stray spaces, letter case and Unicode form."""
-        header = self._format.headers[0]
+        header = self._reader.header
         position = header.find(name)
         return None if position is None else header.names[position]
 
@@ -93,16 +128,19 @@ class Files:
         keys, numeric = set(keys), set(numeric)
         wanted = [Wanted(name, column, name in keys, name in numeric) for name, column in columns.items()]
         self._check_unchanged()
-        schema, is_empty = self._format.schema(wanted), True
-        for index, file in enumerate(self._files):
-            for table in self._format.tables(index, wanted, schema, rows):
-                file.check_unchanged()
-                is_empty = False
-                yield table
+        with self._unchanged():
+            yield from _gathered(*self._reader.read(wanted, rows), rows)
         self._check_unchanged()
-        if is_empty:
-            yield schema.empty_table()
 
     def _check_unchanged(self) -> None:
         for file in self._files:
             file.check_unchanged()
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """If a file seems to be wrong because it is being rewritten, the error says that instead."""
+        try:
+            yield
+        except (ValueError, TypeError):
+            self._check_unchanged()
+            raise

@@ -1,32 +1,39 @@
-"""What all the cells of a column, in all the files, look like."""
+"""What the cells of a column, in all the files, show of its type and notation."""
 
-import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+import functools
+from collections import Counter
+from collections.abc import Collection
+from datetime import time
+from enum import StrEnum, auto
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from jaxols.files import cells, engine
-from jaxols.files.cells import Form
-from jaxols.files.compact import Compact, Decimals, compacted
-from jaxols.files.delimited import Delimited
-from jaxols.files.settings import Settings
+from jaxols.files import dates
+from jaxols.files.cells import MARKS, NUMBERS, SPACES, Form, form_of
 from jaxols.messages import quoted
-from jaxols.runtime.chunks import in_parallel_lazily
 
-KEPT_BYTES = 2**28
-"""Up to this much of what the survey has parsed is kept, so that those files are read only once."""
 
-PIECE_CELLS = 2**20  # as text, they take some tens of megabytes
-_FEWEST_ROWS = 2**8
-_PIECES = 8  # in a batch, as a query takes milliseconds to start
+class Trait(StrEnum):
+    """What else a cell shows, besides its form."""
 
-Batch: TypeAlias = dict[str, list[Compact]]
+    PARSED = auto()  # by pyarrow, so its spelling is gone
+    PERCENT = auto()
+    NO_PERCENT = auto()
+    RESPELT = auto()  # 1.10, which would print as 1.1
+    POINT_ZERO = auto()  # 1.0, which would be the same key as 1
+    NOT_DAY_FIRST = auto()
+    NOT_MONTH_FIRST = auto()
+    EITHER_FIRST = auto()  # 01/02/2024
+    DAY_OR_YEAR = auto()  # Jan-21
+    SURE_YEAR = auto()  # Jan-99
+    TIMED = auto()
+    OFF_PATTERN = auto()  # it does not fit the user's pattern for dates
 
 
 class Seen(NamedTuple):
-    rows: int
+    times: int  # a text counts once in each block
     example: str
     label: str  # of the example's file
 
@@ -34,88 +41,91 @@ class Seen(NamedTuple):
         return f"{quoted(self.example)} in {self.label}"
 
 
+def texts_of(column: pa.DictionaryArray, missing: Collection[str]) -> list[str]:
+    """The distinct cells of a column, without spaces around them, and empty where they are `missing`."""
+    texts = pc.utf8_trim(column.dictionary, SPACES).to_numpy(zero_copy_only=False).tolist()
+    return ["" if text in missing else text for text in texts] if missing else texts
+
+
+def _number_traits(cell: str, form: Form, is_key: bool) -> dict[Trait, bool]:
+    traits = {Trait.PERCENT: cell.endswith("%"), Trait.NO_PERCENT: not cell.endswith("%") and cell != "0"}
+    if is_key:
+        try:
+            printed = repr(float(cell.replace(",", ".")))
+        except ValueError:
+            printed = ""
+        traits[Trait.RESPELT] = printed not in (cell.replace(",", "."), cell + ".0")
+        traits[Trait.POINT_ZERO] = form is not Form.INTEGER and printed.endswith(".0")
+    return traits
+
+
+def _date_traits(parts: dates.Parts) -> dict[Trait, bool]:
+    day_first = dates.moment_of(parts, day_first=True)
+    month_first = dates.moment_of(parts, day_first=False) if "first" in parts else day_first
+    moment = day_first or month_first
+    has_one_number = parts.keys() == {"month", "year"} and len(parts["year"]) <= 2
+    return {
+        Trait.NOT_DAY_FIRST: not day_first,
+        Trait.NOT_MONTH_FIRST: not month_first,
+        Trait.EITHER_FIRST: day_first != month_first,
+        Trait.DAY_OR_YEAR: has_one_number,
+        Trait.SURE_YEAR: has_one_number and not 1 <= int(parts["year"]) <= 31,
+        Trait.TIMED: moment.time() != time() if moment else "time" in parts,
+    }
+
+
+@functools.lru_cache(2**16)
+def _describe(cell: str, is_key: bool, pattern: str | None) -> tuple[Form | Trait, ...]:
+    form = form_of(cell)
+    if form in (Form.BLANK, Form.MARKER):
+        return ()
+    traits = _number_traits(cell, form, is_key) if form in NUMBERS else {}
+    if form is Form.DATE and (parts := dates.parts_of(cell)):
+        traits = _date_traits(parts)
+    if pattern and (moment := dates.by_pattern(cell, pattern)):
+        traits[Trait.TIMED] = moment.time() != time()
+    else:
+        traits[Trait.OFF_PATTERN] = True
+    return form, *(trait for trait, holds in traits.items() if holds)
+
+
+def _describe_parsed(column: pa.Array, mark: str | None) -> tuple[Form | Trait, ...]:
+    if isinstance(column, pa.DoubleArray):
+        return next((form for form in MARKS if MARKS[form] == mark), Form.WHOLE), Trait.NO_PERCENT
+    if isinstance(column, pa.Int64Array):
+        return (Form.INTEGER,)
+    if isinstance(column, pa.TimestampArray) and not column.equals(pc.floor_temporal(column, unit="day")):
+        return Form.DATE, Trait.TIMED
+    return (Form.DATE,) if isinstance(column, pa.Date32Array | pa.TimestampArray) else (Form.WORD,)
+
+
 class Survey:
-    def __init__(self, files: Sequence[Delimited], settings: Settings, as_text: Collection[str]) -> None:
-        """Of the columns `as_text`, every form is noted. Among the decimals of others, only their mark is."""
-        self.files, self.settings, self._as_text = files, settings, as_text
-        self._forms: dict[str, dict[Form, Seen]] = {}
-        self._kept: dict[Delimited, list[Batch]] = {}
-        self._room = KEPT_BYTES
+    """The forms and traits of one column's cells, each with an example. Blanks and markers are left out."""
 
-    def batches(self, file: Delimited, columns: Sequence[str], as_text: Collection[str]) -> Iterator[Batch]:
-        """The `columns` of a file, in which those `as_text` hold no Decimals."""
+    def __init__(self, is_key: bool, pattern: str | None) -> None:
+        self._is_key = is_key
+        self._pattern = pattern
+        self.seen: dict[Form | Trait, Seen] = {}
 
-        def serves(batch: Batch, name: str) -> bool:
-            return name in batch and not (name in as_text and any(isinstance(p, Decimals) for p in batch[name]))
+    @property
+    def forms(self) -> set[Form]:
+        return {form for form in self.seen if isinstance(form, Form)}
 
-        def compact(texts: list[pa.Array]) -> list[Compact]:
-            named = zip(columns, texts, strict=True)
-            return [compacted(text, self.settings.missing, name in as_text) for name, text in named]
+    def _add(self, description: tuple[Form | Trait, ...], times: int, example: str, label: str) -> None:
+        for key in description:
+            first = self.seen.get(key)
+            self.seen[key] = Seen(first.times + times, *first[1:]) if first else Seen(times, example, label)
 
-        if file in self._kept and all(serves(batch, name) for batch in self._kept[file] for name in columns):
-            yield from self._kept[file]
-            return
-        rows = max(PIECE_CELLS // len(columns), _FEWEST_ROWS)
-        pieces = in_parallel_lazily(compact, file.batches([file.header.position(name) for name in columns], rows))
-        while some := list(itertools.islice(pieces, _PIECES)):
-            yield {name: [piece[i] for piece in some] for i, name in enumerate(columns)}
-
-    def select(self, sql: str, **columns: Any) -> pa.Table:
-        """`sql` over the table `cells` of these columns."""
-        with engine.running(sql, {"pattern": self.settings.date_pattern}, cells=pa.table(columns)) as result:
-            return engine.batches_of(result, 2**20).read_all()
-
-    def learn(self, columns: Iterable[str]) -> None:
-        """Survey many columns in one pass over each file."""
-        found: dict[str, dict[Form, Seen]] = {name: {} for name in columns if name not in self._forms}
-        for file in self.files if found else ():
-            kept: list[Batch] = []
-            size = 0
-            for batch in self.batches(file, list(found), self._as_text):
-                for name, form, rows, example in self._forms_in({name: batch[name] for name in found}):
-                    seen = found[name].get(form, Seen(0, example, file.label))
-                    found[name][form] = seen._replace(rows=seen.rows + rows)
-                size += sum(piece.nbytes for pieces in batch.values() for piece in pieces)
-                kept = [*kept, batch] if size <= self._room else []
-            if size <= self._room and file not in self._kept:
-                self._kept[file], self._room = kept, self._room - size
-        self._forms.update(found)
-
-    def _forms_in(self, batch: Batch) -> Iterator[tuple[str, Form, int, str]]:
-        """Each column's forms, with their number of rows and an example."""
-        names, texts = [], []
-        for name, pieces in batch.items():
-            for piece in pieces:
-                if isinstance(piece, Decimals):
-                    rows = len(piece.values) - piece.values.null_count
-                    yield name, Form.POINT if piece.mark == "." else Form.COMMA, rows, piece.example
-                else:
-                    names.append(name)
-                    texts.append(piece)
-        if texts:
-            found = self.select(
-                f"SELECT i, {cells.form_of('v')} AS form, sum(n)::BIGINT, min(v) FROM cells GROUP BY ALL ORDER BY ALL",
-                i=np.repeat(np.arange(len(texts)), [len(text.dictionary) for text in texts]),
-                v=pa.concat_arrays([text.dictionary for text in texts]),
-                n=np.concatenate([np.bincount(text.indices.to_numpy()) for text in texts]),
-            )
-            for index, form, rows, example in zip(*found.to_pydict().values(), strict=True):
-                yield names[index], Form(form), rows, example
-
-    def forms(self, column: str) -> dict[Form, Seen]:
-        """The forms of the cells that hold a value."""
-        self.learn([column])
-        return {form: seen for form, seen in self._forms[column].items() if form not in (Form.BLANK, Form.MARKER)}
-
-    def shared_columns(self) -> list[str]:
-        """The columns that every file has, once."""
-        first = self.files[0].header.names
-        return [name for name in first if all(file.header.names.count(name) == 1 for file in self.files)]
-
-    def aggregate(self, column: str, selection: str) -> Iterator[tuple[str, Any]]:
-        """For each batch, its file's label and `selection` over `v`, the column's distinct values."""
-        sql = f"SELECT {selection} FROM cells WHERE {cells.form_of('v')} NOT IN ('{Form.BLANK}', '{Form.MARKER}')"
-        for file in self.files:
-            for batch in self.batches(file, [column], [column]):
-                distinct = pa.concat_arrays([cast(Any, piece).dictionary for piece in batch[column]]).unique()
-                yield file.label, [result[0].as_py() for result in self.select(sql, v=distinct).columns]
+    def add(self, column: pa.Array, label: str, missing: Collection[str], mark: str | None) -> None:
+        """Note a piece of the column, in which any decimals were parsed with `mark`."""
+        if isinstance(column, pa.DictionaryArray):
+            texts = texts_of(column, missing)
+            descriptions = [_describe(text, self._is_key, self._pattern) for text in texts]
+            for description, times in Counter(descriptions).items():
+                self._add(description, times, texts[descriptions.index(description)], label)
+        elif isinstance(column, pa.NullArray):
+            self._add((Trait.PARSED,), 1, "", label)
+        else:
+            value = (column.drop_null() if column.null_count else column)[0].as_py()
+            description = (*_describe_parsed(column, mark), Trait.PARSED, Trait.OFF_PATTERN)
+            self._add(description, len(column), str(value).replace(".", mark or "."), label)

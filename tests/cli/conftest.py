@@ -3,7 +3,6 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import needs
 
 from jaxols.cli import main
 
@@ -11,7 +10,6 @@ from jaxols.cli import main
 @pytest.fixture
 def jaxols(capfd, tmp_path, monkeypatch):
     """Runs the command line in a temporary folder."""
-    needs("duckdb")
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0):

@@ -1,13 +1,11 @@
 """Globs, standard input and Parquet, and what `batches` promises."""
 
 import io
-import subprocess
 import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import needs
 
 from jaxols.files import Files
 
@@ -16,9 +14,6 @@ COLUMNS = {"key": "k", "x": "x"}
 
 @pytest.fixture(params=["csv", "parquet"])
 def save(request, tmp_path):
-    if request.param == "csv":
-        needs("duckdb")
-
     def save(stem, **columns):
         path = tmp_path / f"{stem}.{request.param}"
         if request.param == "csv":
@@ -88,12 +83,6 @@ def test_parquet_that_cannot_be_used(tmp_path):
     (tmp_path / "b.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-20])
     with pytest.raises(ValueError, match=r"b\.parquet' is cut short"):
         whole(tmp_path / "*")
-
-
-def test_parquet_needs_no_duckdb(tmp_path):
-    pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
-    code = "import sys, jaxols; list(jaxols.Files('a.parquet').batches({'x': 'x'})); print(*sys.modules)"
-    assert "duckdb" not in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
 
 
 def test_sources_that_are_not_files(tmp_path):

@@ -6,7 +6,6 @@ import unicodedata
 
 import pyarrow as pa
 import pytest
-from helpers import needs
 
 from jaxols.files import Files
 
@@ -17,8 +16,6 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def read(tmp_path):
-    needs("duckdb")
-
     def read(content, names=tuple(VALUES), keys=("shop",), numeric=(), **options):
         path = tmp_path / "data.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -231,10 +228,9 @@ def test_line_ends_that_change_late(read, first, later):
 
 @pytest.fixture(params=["kept", "read again"])
 def in_pieces(request, monkeypatch):
-    """Pieces of 256 rows, so that early ones are parsed as decimals before a late cell is seen."""
-    needs("duckdb")
-    monkeypatch.setattr("jaxols.files.survey.PIECE_CELLS", 1)
-    monkeypatch.setattr("jaxols.files.survey.KEPT_BYTES", 2**28 if request.param == "kept" else 100)
+    """Pieces of a few hundred rows, so that early ones are parsed as decimals before a late cell is seen."""
+    monkeypatch.setattr("jaxols.files.delimited.BLOCK_SIZE", 1000)
+    monkeypatch.setattr("jaxols.files.text.KEPT_BYTES", 2**28 if request.param == "kept" else 100)
 
 
 @pytest.mark.parametrize(
@@ -265,12 +261,11 @@ def test_a_late_line_break_in_a_cell_repeats_no_row(read):
     rows = 400_000
     text = "n,note\n" + "".join(f"{i}.5,{'a' * 80}\n" for i in range(rows)) + '0.25,"a\nb"\n'
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxols.files.survey.PIECE_CELLS", 2**12)
+        patch.setattr("jaxols.files.delimited.BLOCK_SIZE", 2**18)
         assert read(text, ["n"])["n"] == [*(i + 0.5 for i in range(rows)), 0.25]
 
 
 def test_one_column_as_a_number_and_then_as_a_key(tmp_path):
-    needs("duckdb")
     (tmp_path / "a.csv").write_text("v,w\n1.10,0\n1.1,0\n")
     files = Files(tmp_path / "a.csv")
     assert next(files.batches({"v": "v"})).to_pydict() == {"v": [1.1, 1.1]}

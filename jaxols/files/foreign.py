@@ -1,0 +1,77 @@
+"""Workbooks and Stata files, copied to the formats that the other readers know."""
+
+import csv
+import io
+import struct
+import zipfile
+import zlib
+
+import pyarrow as pa
+
+from jaxols.files.cells import Form, form_of, holds_value
+from jaxols.files.locating import File
+from jaxols.files.settings import Settings, option
+from jaxols.messages import printable, quoted, some
+
+
+def _sheets(file: File, chosen: str | None) -> dict[str, list[list[object]]]:
+    """The cells of the chosen sheet, or else of each visible one."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        with file.path.open("rb") as stream:
+            if zipfile.is_zipfile(stream) and zipfile.ZipFile(stream).testzip():
+                raise zipfile.BadZipFile("a checksum is wrong")
+            stream.seek(0)
+            book = CalamineWorkbook.from_filelike(stream)
+        if chosen is not None and chosen not in book.sheet_names:
+            raise ValueError(f"{file.label} has no sheet {quoted(chosen)}; it has {some(book.sheet_names, 12)}")
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        names = visible if chosen is None else [chosen]
+        return {name: list(map(list, book.get_sheet_by_name(name).to_python(skip_empty_area=False))) for name in names}
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        raise ValueError(
+            f"{file.label} is cut short, damaged or not a workbook ({printable(error)}); if it is a zip archive, "
+            "extract it"
+        ) from None
+
+
+def _as_text(cell: object, mark: str) -> str:
+    return repr(cell).removesuffix(".0").replace(".", mark) if isinstance(cell, float) else str(cell)
+
+
+def sheet_as_csv(file: File, settings: Settings) -> File:
+    """A sheet has titles, totals and numbers typed as text, just as a text file does, so it is read as one."""
+    sheets = _sheets(file, settings.sheet)
+    tables = [name for name, rows in sheets.items() if any(holds_value(list(map(str, row))) for row in rows)]
+    if len(tables) > 1:
+        raise ValueError(
+            f"{file.label} has numbers in the sheets {some(tables, 12)}; choose one, as in {option('sheet', tables[0])}"
+        )
+    rows = sheets[tables[0]] if tables else next(iter(sheets.values()), [])
+    # The numbers are written with the decimal mark of any that were typed as text, so that both read alike.
+    has_commas = any(isinstance(cell, str) and form_of(cell.strip()) is Form.COMMA for row in rows for cell in row)
+    mark = settings.decimal_mark or ("," if has_commas else ".")
+    text = io.StringIO()
+    csv.writer(text).writerows([_as_text(cell, mark) for cell in row] for row in rows)
+    return File.copied(io.BytesIO(text.getvalue().encode()), file.label)
+
+
+def stata_as_parquet(file: File) -> File:
+    import pandas as pd
+
+    try:
+        with file.path.open("rb") as stream:
+            has_tags = stream.read(1) == b"<"
+            stream.seek(-12, io.SEEK_END)
+            if has_tags and stream.read() != b"</stata_dta>":
+                raise ValueError("its end is missing")
+            stream.seek(0)
+            frame = pd.read_stata(stream)
+    except (ValueError, OSError, LookupError, struct.error) as error:
+        raise file.damaged(error) from None
+    for name in frame.select_dtypes("category"):  # values without a label stay numbers, among the others' text
+        frame[name] = frame[name].cat.rename_categories(str)
+    copy = pa.BufferOutputStream()
+    frame.to_parquet(copy, index=False)
+    return File.copied(pa.BufferReader(copy.getvalue()), file.label)

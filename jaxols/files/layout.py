@@ -1,0 +1,234 @@
+"""Where a table starts in a text file, and what its columns are called, as its first rows show."""
+
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import TextIO
+
+from jaxols.files.cells import NUMBERS, VALUES, WORDS, Form, form_of, holds_value
+from jaxols.files.rows import Row, not_text, split
+from jaxols.files.settings import ALIGNED, Settings, option
+from jaxols.messages import quoted, some
+
+_FIRST_LINES = 100
+_FIRST_COLUMNS = 32  # these are enough to tell an observation from a header or a note
+_HEADER_LABEL = re.compile(r"(?i).*:|transform|t?codes?|factors|ticker|units?")
+_NUMBER_WITHIN = re.compile(r"(^\W*|\s)\d")
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    title: str
+    names: list[str]  # empty where the file gives none
+    has_row_names: bool
+    unclear: dict[str, str]  # what is wrong with a name that only a header of several rows holds
+    start: int  # the number of lines above the observations
+    sample: list[list[str]]  # the first observations
+    value_columns: set[int]  # those of the first columns that hold numbers or dates
+    missing: tuple[str, ...]  # as the user and the file's own notes spell it
+
+    def shown(self, cells: list[str]) -> str:
+        return _shown(cells, self.separator)
+
+
+def _shown(cells: list[str], separator: str) -> str:
+    return quoted((" " if separator == ALIGNED else separator).join(cells))
+
+
+def _separator(lines: list[str]) -> str:
+    """The separator that gives the longest run of lines with equally many cells."""
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
+        return hint[1]
+    bare = [re.sub(r'"[^"]*"', "text", line).strip(" \n") for line in lines if line.strip()]
+
+    def longest_run(counts: list[int]) -> int:
+        return max((len(list(run)) for count, run in itertools.groupby(counts) if count), default=0)
+
+    runs = {separator: longest_run([line.count(separator) for line in bare]) for separator in "\t;|,"}
+    best = max(runs, key=runs.__getitem__)
+    if runs[best] == len(bare):
+        return best
+    gaps = [0 if re.search(r"[\t;|]|,(?!\d)|(?<!\d),", line) else len(line.split()) - 1 for line in bare]
+    if longest_run(gaps) > max(runs[best], 1):
+        return ALIGNED
+    return best if runs[best] else ","
+
+
+def _first_table(rows: list[Row]) -> list[Row]:
+    """The rows up to the first empty one below some observations, as another table may follow it."""
+    has_begun = False
+    for index, (above, row) in enumerate(itertools.pairwise(rows), 1):
+        if has_begun and not row.filled:
+            return rows[:index]
+        if not has_begun and len(above.cells) == len(row.cells) > 1:
+            has_begun = _is_surely_data(above.cells) and _is_surely_data(row.cells)
+    return rows
+
+
+def _is_surely_data(cells: list[str]) -> bool:
+    """A label with one value beside it is not, as notes such as "Exported,2024-01-05" have that form too."""
+    is_value = [form_of(cell) in VALUES for cell in cells[:_FIRST_COLUMNS]]
+    return is_value[0] or sum(is_value) > 1
+
+
+def _holds_value(row: Row) -> bool:
+    return holds_value(row.cells[:_FIRST_COLUMNS])
+
+
+def _value_columns(rows: list[Row]) -> set[int]:
+    balance: Counter[int] = Counter()
+    for row in filter(_holds_value, rows[:20]):
+        for position, form in enumerate(map(form_of, row.cells[:_FIRST_COLUMNS])):
+            if form not in (Form.BLANK, Form.MARKER):
+                balance[position] += 1 if form in VALUES else -1
+    return {position for position, lead in balance.items() if lead >= 0}
+
+
+def _below_titles(rows: list[Row]) -> int:
+    """The index of the table's first row. Spreadsheets pad a title with separators, so that row is mostly filled."""
+    data = [row for row in rows if _holds_value(row)] or rows
+    width = Counter(len(row.cells) for row in reversed(data)).most_common(1)[0][0]
+    widest = max(row.filled for row in rows if len(row.cells) <= width)
+    most_in_title = widest // 2
+    first_wide = next((row for row in rows if row.filled > 2 and len(row.cells) >= width), None)
+    if widest > 2 and first_wide and not _holds_value(first_wide):
+        most_in_title = max(most_in_title, 2)  # such as "Exported by, Jane"
+    for index, (row, below) in enumerate(zip(rows, [*rows[1:], rows[-1]], strict=True)):
+        # pandas and R leave the first column without a name.
+        is_wide = row.filled > most_in_title or (not row.cells[0] and row.filled == widest - 1)
+        is_above_data = _holds_value(below) and not _holds_value(row)
+        fits = len(row.cells) >= width and not any(row.cells[width:])
+        is_above_header = (
+            (below.start > row.stop or _holds_value(row))
+            and below.filled == width
+            and all(form_of(cell) in WORDS for cell in below.cells[:_FIRST_COLUMNS])
+            and data is not rows
+        )
+        if is_wide and not row.cells[0].startswith("# ") and (is_above_data or (fits and not is_above_header)):
+            return index
+    return 0
+
+
+def _is_observation(row: Row, value_columns: set[int]) -> bool:
+    """Whether the table's first row is data. Numbers are names if they rise, as years and wavelengths do."""
+    cells = row.cells[:_FIRST_COLUMNS]
+    forms = [form_of(cell) for cell in cells]
+    if not value_columns or not _holds_value(row) or any(forms[i] in WORDS for i in value_columns if i < len(forms)):
+        return False
+    numbers = [cell for cell, form in zip(cells, forms, strict=True) if form in NUMBERS]
+    if len(numbers) < 2:
+        return (
+            forms[0] is Form.DATE if not numbers else not re.fullmatch(r"(19|20)\d\d", numbers[0]) or forms[0] in VALUES
+        )
+    if not all(re.fullmatch(r"\d+" if len(numbers) < 4 else r"\d+(\.\d+)?", cell) for cell in numbers):
+        return True
+    values = list(map(float, numbers))
+    return values != sorted(set(values)) and values != sorted(set(values), reverse=True)
+
+
+def _continues_header(row: Row, value_columns: set[int]) -> bool:
+    """Whether a row under the header holds units, tickers or codes. A row that could be fitted otherwise does not."""
+    cells = row.cells[:_FIRST_COLUMNS]
+    forms = [form_of(cell) for cell in cells]
+    if 0 in value_columns and forms[0] in WORDS and _HEADER_LABEL.fullmatch(cells[0]):
+        return True
+    filled = {position for position, cell in enumerate(cells) if cell}
+    words = {position for position in filled & value_columns if forms[position] in WORDS}
+    if any(map(_NUMBER_WITHIN.search, cells)) or any(cells[i] != "-" for i in (filled & value_columns) - words):
+        return False
+    return len(words) > 1 or filled <= value_columns
+
+
+def _names(header: list[Row], label: str) -> tuple[list[str], dict[str, str]]:
+    """The names in a header of one row or several, and what to say of the names that it leaves unclear."""
+    names = list(header[0].cells)
+    if len(header) > 2 and header[-1].filled == 1 and header[-1].cells[0]:  # where pandas names its index
+        names[0] = header[-1].cells[0]
+    cause = f"the header of {label} has several rows"
+    unclear = {
+        cell: f"{cause}, and {quoted(cell)} is not in the first; to start at its row, give {option('skip', row.start)}"
+        for row in header[1:]
+        for cell in row.cells
+    }
+    if len(header) > 1 and len(header[1].cells) == len(names):
+        for name in [name for name, count in Counter(names).items() if name and count > 1]:
+            joined = {i: f"{name} {header[1].cells[i]}".strip() for i in range(len(names)) if names[i] == name}
+            unclear[name] = f"{cause}, and {quoted(name)} could mean any of {some([*joined.values()])}; write one"
+            names = [joined.get(position, other) for position, other in enumerate(names)]
+    return names, unclear
+
+
+def _has_row_names(names: list[str], rows: list[Row], separator: str, last_lines: list[str]) -> bool:
+    """R's write.table leaves the first column out of the header. An unquoted decimal comma adds a cell too."""
+    rows = [row for row in rows if _holds_value(row)]
+    return (
+        all(len(row.cells) == len(names) + 1 for row in rows)
+        and any(row.cells[-1] for row in rows)
+        and len({row.cells[0] for row in rows}) == len(rows)
+        and (separator != "," or any(line.startswith('"') for line in last_lines))
+    )
+
+
+def _declared_missing(notes: list[str]) -> list[str]:
+    """The spellings of the numbers in a note such as "Missing data are indicated by -99.99 or -999"."""
+    found = re.findall(r"(?<!\w)-9\.?9+(?:\.9+)?(?=\.?0*(?!\d))", " ".join(n for n in notes if "missing" in n.lower()))
+    padded = [f"{number}{'' if '.' in number else '.'}{'0' * zeros}" for number in found for zeros in range(1, 5)]
+    return [*found, *padded]
+
+
+def find_layout(text: TextIO, start: int, label: str, settings: Settings) -> Layout:
+    """The layout of the first table in `text`, which has `start` lines above it in the file."""
+    is_exact = settings.skip == start
+    lines = [text.readline().removeprefix("\ufeff")]
+    while not is_exact and lines[-1].startswith("#") and len(lines) < 100 * _FIRST_LINES:
+        lines.append(text.readline())
+    comments = len(lines) - 1 if lines[-1] else 0
+    lines += [*itertools.islice(text, 8), *text.readlines(2**16)]
+    if "\0" in lines[0][:2]:
+        raise not_text(label, settings.encoding)
+    first_lines = lines[comments : comments + _FIRST_LINES]
+    separator = settings.separator or _separator(first_lines)
+    every_row = split(itertools.chain(lines[comments:], text), separator, start + comments)
+    first_rows = list(itertools.islice(every_row, len(first_lines)))
+    rows = [row for row in _first_table(first_rows) if row.filled]
+    if not rows:
+        raise ValueError(f"{label} is empty" + (f" below line {start}" if start else ""))
+
+    rows = rows if is_exact else rows[_below_titles(rows) :]
+    value_columns = _value_columns(rows[1:])
+    if settings.no_header:
+        rows.insert(0, Row([""] * len(rows[0].cells), rows[0].start, rows[0].start))
+    elif not is_exact and _is_observation(rows[0], value_columns):
+        rows.insert(0, _header_in_comment(lines[: rows[0].start - start], rows[0], separator, label))
+    count = 1 + len(list(itertools.takewhile(lambda row: _continues_header(row, value_columns), rows[1:])))
+    header, body = rows[:count], rows[count:]
+    names, unclear = _names(header, label)
+    has_row_names = _has_row_names(names, body, separator, [lines[row.start - start] for row in body[:1]])
+    if has_row_names:
+        names.insert(0, "")
+    notes = lines[: header[0].start - start]
+    return Layout(
+        separator=separator,
+        title=next((note.strip(" \t\n,;") for note in reversed(notes) if note.strip(" \t\n,;")), ""),
+        names=names,
+        has_row_names=has_row_names,
+        unclear=unclear,
+        start=header[-1].stop,
+        sample=[row.cells for row in body if len(row.cells) >= len(names)],
+        value_columns=value_columns,
+        missing=(*settings.missing, *_declared_missing(notes)),
+    )
+
+
+def _header_in_comment(above: list[str], first: Row, separator: str, label: str) -> Row:
+    """NumPy and many agencies put the names in the last comment above the data."""
+    if above and above[-1].startswith("#"):
+        (row,) = split([re.sub(r"^#+ ", "", above[-1])], separator, first.start - 1)
+        if len(row.cells) == len(first.cells) and not _holds_value(row):
+            return row
+    raise ValueError(
+        f"{label} has no header: its first row is {_shown(first.cells, separator)}. To call the columns column1, "
+        f"column2 and so on, give {option('no_header', True)}; if those are names, {option('skip', first.start)}"
+    )
