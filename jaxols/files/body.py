@@ -15,18 +15,16 @@ _NOTE = r"(sources?|notes?|footnotes?|last updated)\s*:|copyright\b|©|\(\d+ row
 
 
 class Body:
-    """Sorts the rows of one table as they come. A row's label is its first cell, not counting empty columns."""
+    """Sorts the rows of one table as they come."""
 
     def __init__(self, layout: Layout, file: str) -> None:
         self._layout = layout
-        self._file = file
+        self.file = file
         self._width = len(layout.names)
-        used = (i for i in range(self._width) if layout.names[i] or any(row[i] for row in layout.sample))
-        self.label_column = next(used, 0)
-        self._labels_are_values = self.label_column in layout.value_columns
+        self._labels_are_values = self._layout.label_column in layout.value_columns
         self._has_comments = self._labels_are_values or not any(row[0].startswith("#") for row in layout.sample[:2])
         self._total = _SUMMARY if self._labels_are_values else _TOTAL
-        name = re.escape(layout.names[self.label_column])
+        name = re.escape(layout.names[self._layout.label_column])
         self.odd_label = rf"(?i)^\s*(#|{_NOTE}|(|{name}|{self._total})\s*$)"
         self._is_odd = re.compile(self.odd_label).match
         self._after_gap = False
@@ -37,9 +35,14 @@ class Body:
 
     def is_plain(self, cells: list[str]) -> bool:
         """Whether the row can only be an observation, given those before it."""
-        if self._after_gap or self._notes or len(cells) != self._width or self._is_odd(cells[self.label_column]):
+        if (
+            self._after_gap
+            or self._notes
+            or len(cells) != self._width
+            or self._is_odd(cells[self._layout.label_column])
+        ):
             return False
-        return any(cells[self.label_column + 1 :]) or not self._has_word_for_label(cells)
+        return any(cells[self._layout.label_column + 1 :]) or not self._has_word_for_label(cells)
 
     def pass_over(self, last_rows: Iterable[Row]) -> None:
         """Note the last of some plain rows that are read by other means."""
@@ -47,7 +50,7 @@ class Body:
 
     def observations(self, rows: Iterable[Row]) -> Iterator[list[str]]:
         """The cells of the rows that are observations, up to the end of the table."""
-        for row in rows:
+        for row in rows if self.next_table is None else ():
             if row.stop > row.start + 1:
                 self._refuse_swallowed_rows(row.cells)
             if self.is_plain(row.cells):
@@ -68,7 +71,7 @@ class Body:
                 self._after_gap = False
 
     def _has_word_for_label(self, cells: list[str]) -> bool:
-        label = cells[self.label_column]
+        label = cells[self._layout.label_column]
         is_word = self._labels_are_values and form_of(label) is Form.WORD and len(label) > 2
         return is_word and label not in self._layout.missing and not re.fullmatch(r"\S*\d\S*", label)
 
@@ -89,7 +92,7 @@ class Body:
         if not holds_value(row.cells):
             return has_stray_word or len(row.cells) != self._width or Form.MARKER not in forms
         is_prose = has_stray_word and 2 * sum(form in WORDS for form in forms) > row.filled
-        name = self._layout.names[self.label_column]
+        name = self._layout.names[self._layout.label_column]
         starts_as_header = row.cells == self._layout.names or (bool(name) and name in row.cells[:1])
         return starts_as_header or (is_prose and len(row.cells) != self._width)
 
@@ -100,7 +103,7 @@ class Body:
     def _checked(self, cells: list[str]) -> list[str]:
         if len(cells) < self._width or any(cells[self._width :]):
             raise ValueError(
-                f"{self._file} has {self._width} columns in its header ({self._layout.shown(self._layout.names)}), "
+                f"{self.file} has {self._width} columns in its header ({self._layout.shown(self._layout.names)}), "
                 f"but {len(cells)} in the row {self._layout.shown(cells)}. Correct or remove that row; or if the "
                 "header is further down, give the number of lines above it as --skip (in Python, Files(..., skip=))"
             )
@@ -115,7 +118,7 @@ class Body:
         rows = [line.split(separator) for line in separator.join(cells).split("\n")]
         if all(len(row) == self._width > 1 and holds_value(row) for row in rows):
             raise ValueError(
-                f"{self._file} has a quote that is left open, in the row {self._layout.shown(rows[0])}; "
+                f"{self.file} has a quote that is left open, in the row {self._layout.shown(rows[0])}; "
                 "close it or remove it"
             )
 
@@ -130,19 +133,19 @@ class Body:
         if len(self._totals) == 1 or (self._labels_are_values and not labels_are_keys):
             found += self._totals
         for cells in last[-1:]:
-            for column, cell in enumerate(cells[: self.label_column + 3]):
-                pattern = f"{_SUMMARY}|({_NOTE}).*" if column == self.label_column else _TOTAL
+            for column, cell in enumerate(cells[: self._layout.label_column + 3]):
+                pattern = f"{_SUMMARY}|({_NOTE}).*" if column == self._layout.label_column else _TOTAL
                 if re.fullmatch(f"(?i){pattern}", cell) and is_lone(cells, column):
                     found.append(cells)
         if found:
             raise ValueError(
-                f"{self._file} has a row of totals or notes, {self._layout.shown(found[0])}, which would be fitted "
+                f"{self.file} has a row of totals or notes, {self._layout.shown(found[0])}, which would be fitted "
                 "as an observation; remove it, or rename it if it is one"
             )
         for cells in [] if labels_are_keys else [*sample[:1], *last[-1:]]:
-            if self._has_word_for_label(cells) and is_lone(cells, self.label_column):
+            if self._has_word_for_label(cells) and is_lone(cells, self._layout.label_column):
                 raise ValueError(
-                    f"{self._file} has the row {self._layout.shown(cells)}, which starts with a word where the "
+                    f"{self.file} has the row {self._layout.shown(cells)}, which starts with a word where the "
                     f"others have a number or a date. Remove it; or if it is an observation, give "
-                    f"{option('missing', cells[self.label_column])}"
+                    f"{option('missing', cells[self._layout.label_column])}"
                 )

@@ -128,7 +128,7 @@ class ColumnarFiles:
         """Each file's value of a column that folders such as year=2024 hold, read as the cells of a text file are."""
         texts = pa.array([stored.file.partition.get(want.column, "") for stored in self._files]).dictionary_encode()
         survey = Survey(want.is_key, pattern=None)
-        survey.add(texts, "the name of a folder", (), None)
+        survey.add(texts, lambda row: self._files[row].file.label, (), None)
         return conversion(want, survey, Notation(Settings(), {","}, set)).apply(texts, ())
 
     def _field(self, want: Wanted, in_folders: pa.Array | None) -> pa.Field:

@@ -128,18 +128,19 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
         return Conversion(kind, partial(dates.by_pattern, pattern=settings.date_pattern))
     if settings.date_format == NO_DATES or Form.DATE not in forms:
         return None
-    others = sum(seen[form].times for form in forms - {Form.DATE})
-    if others > seen[Form.DATE].times or (want.is_key and others == seen[Form.DATE].times):
+    count = survey.count(Form.DATE)
+    others = sum(map(survey.count, forms - {Form.DATE}))
+    if others > count or (want.is_key and others == count):
         return None
 
-    failures = {"day-first": seen.get(Trait.NOT_DAY_FIRST), "month-first": seen.get(Trait.NOT_MONTH_FIRST)}
-    counts = {order: failure.times if failure else 0 for order, failure in failures.items()}
+    failures = {"day-first": Trait.NOT_DAY_FIRST, "month-first": Trait.NOT_MONTH_FIRST}
+    counts = {order: survey.count(failure) for order, failure in failures.items()}
     is_given = settings.date_format in failures
     order = str(settings.date_format) if is_given else min(counts, key=counts.__getitem__)
-    if 2 * counts[order] > seen[Form.DATE].times and not settings.date_format and Trait.TIMED not in seen:
+    if 2 * counts[order] > count and not settings.date_format and Trait.TIMED not in seen:
         return None  # codes that only look like dates
     holds = f"column {quoted(want.column)} holds"
-    if odd := failures[order] or next((seen[form] for form in Form if form in forms - {Form.DATE}), None):
+    if odd := seen.get(failures[order]) or next((seen[form] for form in Form if form in forms - {Form.DATE}), None):
         raise ValueError(
             f"{holds} dates, but {odd} cannot be read as one. Correct it; or if it stands for a missing value, give "
             f"{option('missing', odd.example)}; or to read no dates, {option('date_format', NO_DATES)}"

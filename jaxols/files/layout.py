@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TextIO
 
 from jaxols.files.cells import NUMBERS, VALUES, WORDS, Form, form_of, holds_value
@@ -22,12 +23,23 @@ class Layout:
     separator: str
     title: str
     names: list[str]  # empty where the file gives none
-    has_row_names: bool
+    unlisted: set[int]  # the columns of row names, and those with neither a name nor cells
     unclear: dict[str, str]  # what is wrong with a name that only a header of several rows holds
     start: int  # the number of lines above the observations
     sample: list[list[str]]  # the first observations
     value_columns: set[int]  # those of the first columns that hold numbers or dates
     missing: tuple[str, ...]  # as the user and the file's own notes spell it
+
+    @cached_property
+    def label_column(self) -> int:
+        """The first column that is not empty. Its cell is a row's label, which gives totals and notes away."""
+        return next((i for i, name in enumerate(self.names) if name or any(row[i] for row in self.sample)), 0)
+
+    def is_like_sample(self, cells: list[str]) -> bool:
+        """Whether the row has the sample's length, and numbers or dates where the sample has them."""
+        if not self.sample or len(cells) != len(self.names):
+            return False
+        return all(form_of(cells[position]) in VALUES for position in self.value_columns)
 
     def shown(self, cells: list[str]) -> str:
         return _shown(cells, self.separator)
@@ -41,7 +53,7 @@ def _separator(lines: list[str]) -> str:
     """The separator that gives the longest run of lines with equally many cells."""
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
         return hint[1]
-    bare = [re.sub(r'"[^"]*"', "text", line).strip(" \n") for line in lines if line.strip()]
+    bare = [re.sub(r'"[^"]*"', "text", line).strip(" \r\n") for line in lines if line.strip()]
 
     def longest_run(counts: list[int]) -> int:
         return max((len(list(run)) for count, run in itertools.groupby(counts) if count), default=0)
@@ -181,7 +193,7 @@ def _declared_missing(notes: list[str]) -> list[str]:
 def find_layout(text: TextIO, start: int, label: str, settings: Settings) -> Layout:
     """The layout of the first table in `text`, which has `start` lines above it in the file."""
     is_exact = settings.skip == start
-    lines = [text.readline().removeprefix("\ufeff")]
+    lines = [text.readline()]
     while not is_exact and lines[-1].startswith("#") and len(lines) < 100 * _FIRST_LINES:
         lines.append(text.readline())
     comments = len(lines) - 1 if lines[-1] else 0
@@ -208,15 +220,17 @@ def find_layout(text: TextIO, start: int, label: str, settings: Settings) -> Lay
     has_row_names = _has_row_names(names, body, separator, [lines[row.start - start] for row in body[:1]])
     if has_row_names:
         names.insert(0, "")
+    sample = [row.cells for row in body if len(row.cells) >= len(names)]
+    empty = {i for i, name in enumerate(names) if not name and sample and not any(cells[i] for cells in sample)}
     notes = lines[: header[0].start - start]
     return Layout(
         separator=separator,
-        title=next((note.strip(" \t\n,;") for note in reversed(notes) if note.strip(" \t\n,;")), ""),
+        title=next(filter(None, (note.strip(" \t\r\n,;") for note in reversed(notes))), ""),
         names=names,
-        has_row_names=has_row_names,
+        unlisted=empty | {0} if has_row_names else empty,
         unclear=unclear,
         start=header[-1].stop,
-        sample=[row.cells for row in body if len(row.cells) >= len(names)],
+        sample=sample,
         value_columns=value_columns,
         missing=(*settings.missing, *_declared_missing(notes)),
     )

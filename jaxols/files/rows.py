@@ -1,12 +1,13 @@
 """From the bytes of a text file to its rows of cells."""
 
+import codecs
 import csv
 import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple, TextIO, TypeAlias
 
 import pyarrow as pa
 
@@ -30,6 +31,10 @@ class Row(NamedTuple):
         return len(self.cells) - self.cells.count("")
 
 
+Block: TypeAlias = bytes | list[Row]
+"""Some whole rows. They are split already if pyarrow could not be trusted to split them."""
+
+
 def not_text(label: str, encoding: str | None) -> ValueError:
     return ValueError(
         f"{label} is not {printable(encoding or 'UTF-8')} text; name its encoding, such as 'utf-16', or for a Western "
@@ -38,14 +43,14 @@ def not_text(label: str, encoding: str | None) -> ValueError:
 
 
 @contextmanager
-def opened(file: File, encoding: str | None, skip: int = 0) -> Iterator[TextIO]:
-    """The file's text below its first `skip` lines, with one kind of line end."""
+def opened(file: File, encoding: str | None) -> Iterator[BinaryIO]:
+    """The file's text in UTF-8. What goes wrong while it is read is explained with the file's name."""
     try:
-        stream = pa.input_stream(file.path, file.compression) if file.compression else file.path.open("rb")
-        with io.TextIOWrapper(stream, encoding or "utf-8") as text:
-            for _ in itertools.islice(text, skip):
-                pass
-            yield text
+        raw = pa.input_stream(file.path, file.compression) if file.compression or encoding else io.FileIO(file.path)
+        with io.BufferedReader(pa.transcoding_input_stream(raw, encoding, "utf-8") if encoding else raw) as stream:
+            if stream.peek(3).startswith(codecs.BOM_UTF8):
+                stream.read(3)
+            yield stream
     except UnicodeError:
         raise not_text(file.label, encoding) from None
     except OSError as error:
@@ -54,13 +59,27 @@ def opened(file: File, encoding: str | None, skip: int = 0) -> Iterator[TextIO]:
         raise ValueError(f"{file.label} has a quote that is left open, in {error}; close it or remove it") from None
 
 
+@contextmanager
+def opened_at(file: File, encoding: str | None, line: int) -> Iterator[TextIO]:
+    """The file's lines from this one on, counting from 0. They keep their line ends."""
+    with opened(file, encoding) as stream, io.TextIOWrapper(stream, "utf-8", newline="") as text:
+        for _ in itertools.islice(text, line):
+            pass
+        yield text
+
+
+def lines_of(stream: BinaryIO) -> Iterator[str]:
+    """The stream's lines, whatever their ends. Unlike a text wrapper, this does not read ahead."""
+    return (line.decode() for lines in stream for line in lines.splitlines(keepends=True))
+
+
 def split(lines: Iterable[str], separator: str, start: int = 0) -> Iterator[Row]:
     """The rows of these lines, which are numbered from `start`. No line is taken before it is needed."""
     taken: list[str] = []
 
     def taking() -> Iterator[str]:
         for line in lines:
-            taken.append(line.replace("\t", " ").strip() + "\n" if separator == ALIGNED else line)
+            taken.append((line.replace("\t", " ").strip() if separator == ALIGNED else line.rstrip("\r\n")) + "\n")
             yield taken[-1]
         if taken:
             raise csv.Error
@@ -83,18 +102,21 @@ def is_one_byte(separator: str) -> bool:
     return len(separator.encode()) == 1
 
 
-def blocks(text: TextIO, separator: str, size: int) -> Iterator[str | list[Row]]:
-    """The text in blocks of whole rows. A block is split here only if it cannot be left to a faster parser."""
-    edge = re.escape(separator) + r"\n"
-    plain_quotes = re.compile(rf'(?:[^"]++|(?<![^{edge}])(?:"[^"\n]*+")++|(?<=[^{edge} "])"++)*+')
-    while block := text.read(size) + text.readline():
-        if is_one_byte(separator) and ('"' not in block or plain_quotes.fullmatch(block)):
-            yield block
+def blocks(stream: BinaryIO, separator: str, size: int) -> Iterator[Block]:
+    """The rest of the stream in blocks of about this size."""
+    edge = re.escape(separator) + r"\r\n"
+    # Each quote either is part of a cell that ends on its own line, or stands within a word, as in 5".
+    plain_quotes = rf'(?:[^"]++|(?<![^{edge}])(?:"[^"\r\n]*+")++|(?<=[^{edge} "])"++)*+'.encode()
+    while block := stream.read(size) + stream.readline():
+        if not block.isascii():
+            block.decode()  # only to check it
+        if is_one_byte(separator) and (b'"' not in block or re.fullmatch(plain_quotes, block)):
+            yield block if block.endswith((b"\r", b"\n")) else block + b"\n"
             continue
-        lines = list(io.StringIO(block))
+        lines = list(lines_of(io.BytesIO(block)))
         rows = []
-        for row in split(itertools.chain(lines, text), separator):  # the last row may go on past the block
+        for row in split(itertools.chain(lines, map(bytes.decode, stream)), separator):
             rows.append(row)
-            if row.stop >= len(lines):
+            if row.stop >= len(lines):  # the last row may go on past the block
                 break
         yield rows

@@ -2,23 +2,22 @@
 
 import functools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import time
 from enum import StrEnum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxols.files import dates
-from jaxols.files.cells import MARKS, NUMBERS, SPACES, Form, form_of
+from jaxols.files.cells import NUMBERS, SPACES, Form, form_of
 from jaxols.messages import quoted
 
 
 class Trait(StrEnum):
     """What else a cell shows, besides its form."""
 
-    PARSED = auto()  # by pyarrow, so its spelling is gone
     PERCENT = auto()
     NO_PERCENT = auto()
     RESPELT = auto()  # 1.10, which would print as 1.1
@@ -32,8 +31,10 @@ class Trait(StrEnum):
     OFF_PATTERN = auto()  # it does not fit the user's pattern for dates
 
 
+Description: TypeAlias = tuple[Form | Trait, ...]
+
+
 class Seen(NamedTuple):
-    times: int  # a text counts once in each block
     example: str
     label: str  # of the example's file
 
@@ -75,7 +76,7 @@ def _date_traits(parts: dates.Parts) -> dict[Trait, bool]:
 
 
 @functools.lru_cache(2**16)
-def _describe(cell: str, is_key: bool, pattern: str | None) -> tuple[Form | Trait, ...]:
+def _describe(cell: str, is_key: bool, pattern: str | None) -> Description:
     form = form_of(cell)
     if form in (Form.BLANK, Form.MARKER):
         return ()
@@ -89,14 +90,14 @@ def _describe(cell: str, is_key: bool, pattern: str | None) -> tuple[Form | Trai
     return form, *(trait for trait, holds in traits.items() if holds)
 
 
-def _describe_parsed(column: pa.Array, mark: str | None) -> tuple[Form | Trait, ...]:
+def _describe_parsed(column: pa.Array, mark: str | None) -> Description:
     if isinstance(column, pa.DoubleArray):
-        return next((form for form in MARKS if MARKS[form] == mark), Form.WHOLE), Trait.NO_PERCENT
-    if isinstance(column, pa.Int64Array):
-        return (Form.INTEGER,)
+        return {".": Form.POINT, ",": Form.COMMA, None: Form.WHOLE}[mark], Trait.NO_PERCENT, Trait.OFF_PATTERN
     if isinstance(column, pa.TimestampArray) and not column.equals(pc.floor_temporal(column, unit="day")):
-        return Form.DATE, Trait.TIMED
-    return (Form.DATE,) if isinstance(column, pa.Date32Array | pa.TimestampArray) else (Form.WORD,)
+        return Form.DATE, Trait.TIMED, Trait.OFF_PATTERN
+    if isinstance(column, pa.Date32Array | pa.TimestampArray):
+        return Form.DATE, Trait.OFF_PATTERN
+    return Form.INTEGER if isinstance(column, pa.Int64Array) else Form.WORD, Trait.OFF_PATTERN
 
 
 class Survey:
@@ -105,27 +106,36 @@ class Survey:
     def __init__(self, is_key: bool, pattern: str | None) -> None:
         self._is_key = is_key
         self._pattern = pattern
+        self._counts: dict[Description, int] = {}
         self.seen: dict[Form | Trait, Seen] = {}
+        self.was_parsed = False  # whether pyarrow gave values for some cells, whose spelling is therefore gone
 
     @property
     def forms(self) -> set[Form]:
         return {form for form in self.seen if isinstance(form, Form)}
 
-    def _add(self, description: tuple[Form | Trait, ...], times: int, example: str, label: str) -> None:
-        for key in description:
-            first = self.seen.get(key)
-            self.seen[key] = Seen(first.times + times, *first[1:]) if first else Seen(times, example, label)
+    def count(self, key: Form | Trait) -> int:
+        """How many cells have this form or trait. A text that recurs counts once in each piece."""
+        return sum(count for description, count in self._counts.items() if key in description)
 
-    def add(self, column: pa.Array, label: str, missing: Collection[str], mark: str | None) -> None:
-        """Note a piece of the column, in which any decimals were parsed with `mark`."""
+    def add(self, column: pa.Array, label_at: Callable[[int], str], missing: Collection[str], mark: str | None) -> None:
+        """Note a piece of the column, in which any decimals were parsed with `mark`. `label_at` names a row's file."""
         if isinstance(column, pa.DictionaryArray):
             texts = texts_of(column, missing)
             descriptions = [_describe(text, self._is_key, self._pattern) for text in texts]
-            for description, times in Counter(descriptions).items():
-                self._add(description, times, texts[descriptions.index(description)], label)
-        elif isinstance(column, pa.NullArray):
-            self._add((Trait.PARSED,), 1, "", label)
-        else:
-            value = (column.drop_null() if column.null_count else column)[0].as_py()
-            description = (*_describe_parsed(column, mark), Trait.PARSED, Trait.OFF_PATTERN)
-            self._add(description, len(column), str(value).replace(".", mark or "."), label)
+            for description, count in Counter(descriptions).items():
+                if self._is_first(description, count):
+                    index = descriptions.index(description)
+                    seen = Seen(texts[index], label_at(column.indices.index(index).as_py()))
+                    self.seen = dict.fromkeys(description, seen) | self.seen
+            return
+        self.was_parsed = True
+        if column.null_count < len(column) and self._is_first(found := _describe_parsed(column, mark), len(column)):
+            row = column.is_valid().index(True).as_py() if column.null_count else 0
+            seen = Seen(str(column[row]).replace(".", mark or "."), label_at(row))
+            self.seen = dict.fromkeys(found, seen) | self.seen
+
+    def _is_first(self, description: Description, count: int) -> bool:
+        before = self._counts.get(description, 0)
+        self._counts[description] = before + count
+        return not before

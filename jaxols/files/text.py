@@ -7,13 +7,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from jaxols.files import dates
-from jaxols.files.cells import MARKS, NUMBERS, WORDS, Form, form_of
+from jaxols.files.cells import MARKS, NUMBERS, WORDS, form_of
 from jaxols.files.conversions import Conversion, Notation, conversion
-from jaxols.files.delimited import Delimited, Piece, Selection, pieces
+from jaxols.files.delimited import Delimited
 from jaxols.files.locating import File
 from jaxols.files.names import Wanted
+from jaxols.files.parsing import Piece, Selection, pieces
 from jaxols.files.settings import Settings
-from jaxols.files.survey import Survey, Trait
+from jaxols.files.survey import Survey
 
 KEPT_BYTES = 2**28
 """If the parsed values take no more than this, the files are read only once."""
@@ -29,10 +30,11 @@ class _Plan(NamedTuple):
 class TextFiles:
     def __init__(self, files: Sequence[File], settings: Settings) -> None:
         self._settings = settings
-        self._sources = [Delimited(file, settings) for file in files]
+        first = Delimited(files[0], settings)
+        self._sources = [first, *(Delimited(file, settings, first) for file in files[1:])]
         self._separators = {source.layout.separator for source in self._sources}
         self._plan: _Plan | None = None
-        self.header = self._sources[0].header
+        self.header = first.header
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_plan": None}
@@ -41,23 +43,30 @@ class TextFiles:
         """The decimal mark for pyarrow to use, if the settings, the separator or the first rows leave no doubt."""
         if self._settings.decimal_mark or self._separators == {","}:
             return self._settings.decimal_mark or "."
-        forms = {form_of(cell) for source in self._sources for row in source.layout.sample[:10] for cell in row[:100]}
+        forms = {form_of(cell) for row in self._sources[0].layout.sample for cell in row[:100]}
         marks = [mark for form, mark in MARKS.items() if form in forms]
         return marks[0] if len(marks) == len(self._separators) == 1 else None
 
-    def _needs_spelling(self, want: Wanted) -> bool:
-        """Whether the column starts with a word or a date in the user's pattern, such as 0x1F or 196307."""
-        pattern = None if want.is_numeric else self._settings.date_pattern
-        for cell in self._sources[0].first_cells(want.column):
-            if (form := form_of(cell)) not in (Form.BLANK, Form.MARKER):
-                return form in WORDS or bool(pattern and dates.by_pattern(cell, pattern))
-        return pattern is not None
+    def _selection(self, wanted: Sequence[Wanted]) -> Selection:
+        """How to parse each column, to judge by its first cell. Words such as 0x1F must not be taken for numbers."""
+        mark, pattern = self._likely_mark(), self._settings.date_pattern
+        keys, as_text, decimals = set(), set(), set()
+        for want in wanted:
+            cell, form = self._sources[0].first_cell(want.column)
+            may_fit_pattern = pattern and not want.is_numeric and (not cell or dates.by_pattern(cell, pattern))
+            if want.is_key and not want.is_numeric:
+                keys.add(want.column)
+            if form in WORDS or may_fit_pattern:
+                as_text.add(want.column)
+            elif form in MARKS and MARKS[form] == mark:
+                decimals.add(want.column)
+        return Selection(list(dict.fromkeys(want.column for want in wanted)), keys, as_text, decimals, mark)
 
     def _marks_elsewhere(self) -> set[str]:
         """The decimal marks in the first block that has a column of numbers which shows one."""
         for source in self._sources:
             names = [name for name in source.header.names if source.header.names.count(name) == 1]
-            for piece in pieces([source], Selection(names, (), (), mark=None)):
+            for piece in pieces([source], Selection(names)):
                 surveys = [Survey(is_key=False, pattern=None) for _ in names]
                 _add(piece, surveys, mark=None)
                 forms = {form for survey in surveys if survey.forms <= NUMBERS for form in survey.forms}
@@ -66,11 +75,9 @@ class TextFiles:
         return set()
 
     def _planned(self, wanted: Sequence[Wanted]) -> _Plan:
-        columns = list(dict.fromkeys(want.column for want in wanted))
-        keys = {want.column for want in wanted if want.is_key and not want.is_numeric}
-        as_text = {want.column for want in wanted if self._needs_spelling(want)}
-        selection = Selection(columns, keys, as_text, self._likely_mark())
-        surveys = {column: Survey(column in keys, self._settings.date_pattern) for column in columns}
+        selection = self._selection(wanted)
+        pattern = self._settings.date_pattern
+        surveys = {column: Survey(column in selection.keys, pattern) for column in selection.columns}
         kept, size = [], 0
         for piece in pieces(self._sources, selection):
             _add(piece, surveys.values(), selection.mark)
@@ -84,9 +91,9 @@ class TextFiles:
         misread = {  # a word further down made these columns text
             want.column
             for want, how in zip(wanted, conversions, strict=True)
-            if pa.types.is_string(how.type) and Trait.PARSED in surveys[want.column].seen
+            if pa.types.is_string(how.type) and surveys[want.column].was_parsed
         }
-        selection = selection._replace(as_text=as_text | misread)
+        selection = selection._replace(as_text={*selection.as_text, *misread})
         return _Plan(wanted, selection, conversions, None if misread or size > KEPT_BYTES else kept)
 
     def read(self, wanted: Sequence[Wanted], rows: int) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -97,8 +104,9 @@ class TextFiles:
 
         def converted(piece: Piece) -> pa.RecordBatch:
             columns = dict(zip(selection.columns, piece.columns, strict=True))
-            missing = piece.source.layout.missing
-            arrays = [how.apply(columns[want.column], missing) for want, how in zip(wanted, conversions, strict=True)]
+            arrays = [
+                how.apply(columns[want.column], piece.missing) for want, how in zip(wanted, conversions, strict=True)
+            ]
             return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
         return schema, map(converted, pieces(self._sources, selection) if kept is None else kept)
@@ -106,4 +114,4 @@ class TextFiles:
 
 def _add(piece: Piece, surveys: Iterable[Survey], mark: str | None) -> None:
     for survey, column in zip(surveys, piece.columns, strict=True):
-        survey.add(column, piece.source.file.label, piece.source.layout.missing, mark)
+        survey.add(column, piece.label_at, piece.missing, mark)
