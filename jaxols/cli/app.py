@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import errno
 import gc
 import inspect
 import os
@@ -125,10 +126,11 @@ def _collect_garbage_rarely() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    terminal.replace_closed_streams()
     terminal.tolerate_any_text()
     _collect_garbage_rarely()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), terminal.stopping_cleanly():
             warnings.showwarning = lambda message, *_, **__: terminal.complain("warning", str(message))
             sys.exit(typer.main.get_command(app).main(arguments, "jaxols", standalone_mode=False) or 0)
     except _UsageError as error:
@@ -137,8 +139,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except typer.Abort:
         sys.exit(130)
     except OSError as error:
+        if error.errno == errno.EBADF:
+            _fail("standard output is closed; write the results with -q -o FILE", 1)
         _fail(f"{error.strerror}: '{os.fsdecode(error.filename)}'" if error.filename else str(error), 1)
     except MemoryError:
         _fail("out of memory; use fewer terms, responses or rows", 1)
     except (ValueError, TypeError, ImportError) as error:
         _fail(str(error), 1)
+    finally:
+        terminal.drop_unwritten_output()

@@ -1,9 +1,11 @@
 """Results go to standard output; progress, notes and errors to standard error."""
 
 import io
+import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from jaxols.messages import printable
 
@@ -14,15 +16,47 @@ def tolerate_any_text() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
+def replace_closed_streams() -> None:
+    """Python has no stream for one that was closed at the start. Messages are then dropped, and results refused."""
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+
+
+def drop_unwritten_output() -> None:
+    """Python would try again at exit to write what a stream has refused, and print a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
+def stopping_cleanly() -> Iterator[None]:
+    """A request to terminate unwinds the stack as Ctrl-C does, so that drafts and temporary copies are removed."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _tell(line: str) -> None:
+    with suppress(OSError):  # nobody is listening
+        print(line, file=sys.stderr)
+
+
 def complain(kind: str, message: str) -> None:
-    print(f"{kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    _tell(f"{kind}: {printable(' '.join(message.splitlines()))}")
 
 
 def show(text: str, notes: Sequence[str] = ()) -> None:
     if text:
         print(text, flush=True)
     for note in notes:
-        print(note, file=sys.stderr)
+        _tell(note)
 
 
 @contextmanager

@@ -37,8 +37,9 @@ Block: TypeAlias = bytes | list[Row]
 
 def not_text(label: str, encoding: str | None) -> ValueError:
     return ValueError(
-        f"{label} is not {printable(encoding or 'UTF-8')} text; name its encoding, such as 'utf-16', or for a Western "
-        f"Windows file {option('encoding', 'latin-1' if encoding == 'cp1252' else 'cp1252')}"
+        f"{label} is not {printable(encoding or 'UTF-8')} text; name its encoding: for a Western Windows file "
+        f"{option('encoding', 'latin-1' if encoding == 'cp1252' else 'cp1252')}, or for Excel's Unicode text "
+        f"{option('encoding', 'utf-16')}"
     )
 
 
@@ -102,12 +103,22 @@ def is_one_byte(separator: str) -> bool:
     return len(separator.encode()) == 1
 
 
+def _whole_lines(stream: BinaryIO, size: int) -> bytes:
+    if not stream.seekable():
+        return stream.read(size) + stream.readline()
+    start = stream.tell()  # looking ahead for the line's end saves a copy of the block
+    stream.seek(start + size)
+    rest = stream.readline()
+    stream.seek(start)
+    return stream.read(size + len(rest))
+
+
 def blocks(stream: BinaryIO, separator: str, size: int) -> Iterator[Block]:
     """The rest of the stream in blocks of about this size."""
     edge = re.escape(separator) + r"\r\n"
     # Each quote either is part of a cell that ends on its own line, or stands within a word, as in 5".
     plain_quotes = rf'(?:[^"]++|(?<![^{edge}])(?:"[^"\r\n]*+")++|(?<=[^{edge} "])"++)*+'.encode()
-    while block := stream.read(size) + stream.readline():
+    while block := _whole_lines(stream, size):
         if not block.isascii():
             block.decode()  # only to check it
         if is_one_byte(separator) and (b'"' not in block or re.fullmatch(plain_quotes, block)):

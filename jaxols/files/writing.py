@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +18,7 @@ from jaxols.messages import printable
 STANDARD_OUTPUT = Path("-")
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 
+_STEP_CELLS = 2**16
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _NUMBER = r"^[-+]\d+([.,]\d+)?$"
 
@@ -58,7 +59,7 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(target)
 
 
-def _inert(texts: Any) -> Any:
+def _inert(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """With an apostrophe before each text that a spreadsheet would run as a formula."""
     runs = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER))
     return pc.if_else(runs, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
@@ -77,10 +78,19 @@ def _for_spreadsheets(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column
 
 
-def _write_text(table: pa.Table, stream: Any, separator: str) -> None:
+def _write_in_steps(table: pa.Table, writer: pyarrow.csv.CSVWriter | pyarrow.parquet.ParquetWriter, cells: int) -> None:
+    """Python sees Ctrl-C only between calls to pyarrow, so each call writes only so many cells."""
+    rows = 1 + cells // table.num_columns
+    with writer:
+        for start in range(0, len(table), rows):
+            writer.write_table(table.slice(start, rows))
+
+
+def _write_text(table: pa.Table, stream: BinaryIO, separator: str) -> None:
     names = _inert(pa.array(table.column_names)).to_pylist()
     safe = pa.table([_for_spreadsheets(column) for column in table.columns], names)
-    pyarrow.csv.write_csv(safe, stream, pyarrow.csv.WriteOptions(delimiter=separator))
+    options = pyarrow.csv.WriteOptions(delimiter=separator)
+    _write_in_steps(safe, pyarrow.csv.CSVWriter(stream, safe.schema, write_options=options), _STEP_CELLS)
 
 
 def write_table(table: pa.Table, path: Path) -> None:
@@ -92,7 +102,7 @@ def write_table(table: pa.Table, path: Path) -> None:
     name = path.name.lower()
     with replacing(path) as draft:
         if name.endswith(".parquet"):
-            pyarrow.parquet.write_table(table, draft)
+            _write_in_steps(table, pyarrow.parquet.ParquetWriter(draft, table.schema), 64 * _STEP_CELLS)
             return
         with pa.output_stream(draft, compression="gzip" if name.endswith(".gz") else None) as stream:
             _write_text(table, stream, "\t" if name.removesuffix(".gz").endswith(".tsv") else ",")

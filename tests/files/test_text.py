@@ -107,6 +107,9 @@ def test_numbers_are_exact(column):
     "cells",
     [
         ["007", "7"],
+        ["7", "007", "0x10"],
+        ["0", "-0"],
+        ["Jan-21", "Feb-21"],
         ["1.10", "1.1"],
         ["1", "1.0"],
         ["NA", "Chad"],
@@ -152,6 +155,57 @@ def test_day_or_month(column):
     assert column(["10001"], date_format="%Y%m") == [10001]
     with pytest.raises(ValueError, match="'2024-02-30'"):
         column(["2024-01-30", "2024-02-30", "2024-03-30"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("01jan2020", "2020-01-01"),
+        ("05mar2020 13:04:05", "2020-03-05 13:04:05"),
+        ("2020m8", "2020-08-01"),
+        ("2020M08", "2020-08-01"),
+        ("2020q3", "2020-07-01"),
+        ("2020-Q4", "2020-10-01"),
+        ("Q2 2020", "2020-04-01"),
+        ("2020h2", "2020-07-01"),
+        ("2020w2", "2020-01-08"),
+        ("2020-W02", "2020-01-06"),
+        ("2024-01", "2024-01-01"),
+        ("08/2020", "2020-08-01"),
+        ("Jan 2024", "2024-01-01"),
+        ("2020 SEPT", "2020-09-01"),
+        ("Mar-99", "1999-03-01"),
+        ("5-Mar-21", "2021-03-05"),
+        ("Friday, January 5, 2024", "2024-01-05"),
+        ("1/23/2024 12:30 AM", "2024-01-23 00:30"),
+        ("23.01.2024 1:30:00 PM", "2024-01-23 13:30"),
+        ("2024/01/23 10:00:00.25 +0130", "2024-01-23 08:30:00.25"),
+        ("2024-01-23 10:00:00 UTC", "2024-01-23 10:00"),
+    ],
+)
+def test_a_spelling_of_a_date(column, cell, moment):
+    want = dt.datetime.fromisoformat(moment)
+    assert column([cell, "NA"]) == [want if ":" in moment else want.date(), None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["Jan-21", "Feb-21"], "a day or a year"),
+        (["21-Jan", "21-Feb"], "a day or a year"),
+        (["2024-01-05", "2024-01-06", *["unknown"] * 9], "'unknown'"),
+        (["2024-01-05 10:00 EST"], "EST"),
+        (["2024-01-05"] * 3 + ["7"], "'7'"),
+    ],
+)
+def test_dates_never_silently_become_a_factor(column, cells, message):
+    with pytest.raises(ValueError, match=message):
+        column(cells)
+
+
+@pytest.mark.parametrize("cells", [["0x1F", "0x20"], ["12-34-56", "20-45-77"], ["MARCH1", "DEC1"], ["9:30", "10:30"]])
+def test_codes_stay_text(column, cells):
+    assert column(cells) == cells
 
 
 def test_offsets_are_converted_to_utc(column):
