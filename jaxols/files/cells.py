@@ -29,7 +29,7 @@ class Form(StrEnum):
 
 MARKS = {Form.POINT: ".", Form.COMMA: ","}
 NUMBERS = {Form.INTEGER, Form.WHOLE, Form.POINT_OR_GROUP, Form.COMMA_OR_GROUP, *MARKS}
-VALUES = {*NUMBERS, Form.DATE}
+VALUES = {*NUMBERS, Form.DATE, Form.BOOLEAN}
 WORDS = {Form.CODE, Form.WORD}
 
 _GAPS = " '’\u00a0\u202f"
@@ -74,7 +74,7 @@ def form_of(cell: str) -> Form:
 
 
 def holds_value(cells: list[str]) -> bool:
-    """Whether any of the cells is a number or a date."""
+    """Whether any of the cells is a number, a date or a boolean."""
     return any(form_of(cell) in VALUES for cell in cells)
 
 

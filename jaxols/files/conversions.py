@@ -74,7 +74,12 @@ def _text(forms: set[Form], is_key: bool) -> Conversion:
     absent = {"", *(cells.ERROR_MARKERS if is_key else cells.TEXT_MARKERS)}
     if forms == {Form.CODE}:  # beside ZA or EMEA, NA is Namibia or North America
         absent.discard("NA")
-    return Conversion(pa.string(), lambda cell: None if cell in absent else unicodedata.normalize("NFC", cell))
+
+    def read(cell: str) -> str | None:
+        """Spellings that look the same are one."""
+        return None if cell in absent else unicodedata.normalize("NFC", cell).replace("\u00a0", " ")
+
+    return Conversion(pa.string(), read)
 
 
 def _numeric_key(survey: Survey, settings: Settings) -> Conversion:
@@ -102,12 +107,13 @@ def _decimal_mark(column: str, survey: Survey, notation: Notation) -> str:
     has_one_origin = len(notation.separators) == 1
     if shown and (has_one_origin or not (comma if "." in shown else point)):
         return next(iter(shown))
-    if not comma and notation.separators == {","}:
-        return "."
     elsewhere = notation.marks_elsewhere()
-    if has_one_origin and len(elsewhere) == 1:
+    if not comma and notation.separators == {","}:
+        if elsewhere != {","}:  # then a quoted 1,2 may be a decimal or a list
+            return "."
+    elif has_one_origin and len(elsewhere) == 1:
         return next(iter(elsewhere))
-    if not comma and not shown and ";" not in notation.separators and "," not in elsewhere:
+    elif not comma and not shown and ";" not in notation.separators and "," not in elsewhere:
         return "."
     mark = "," if comma else "."
     raise ValueError(

@@ -1,5 +1,6 @@
 """The table that the settings choose in one text file."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +9,7 @@ from jaxols.files.cells import Form, form_of
 from jaxols.files.layout import Layout, find_layout
 from jaxols.files.locating import File
 from jaxols.files.names import Header
-from jaxols.files.rows import Block, blocks, lines_of, opened, opened_at, split
+from jaxols.files.rows import blocks, lines_of, opened, opened_at, split
 from jaxols.files.settings import Settings, option
 from jaxols.messages import counted, quoted
 
@@ -27,9 +28,10 @@ def _layouts(file: File, settings: Settings) -> Iterator[Layout]:
         yield layout
         body = Body(layout, file.label)
         with opened_at(file, settings.encoding, layout.start) as text:
-            for _ in body.observations(split(text, layout.separator, layout.start)):
+            for _ in body.observations(split(text, layout.separator, file.label, layout.start)):
                 pass
         start = body.next_table
+        settings = dataclasses.replace(settings, missing=layout.missing)  # a note at the top holds for all
 
 
 def _listed(layouts: Sequence[Layout]) -> str:
@@ -57,7 +59,7 @@ class Delimited:
         with opened(self.file, self.settings.encoding) as stream:
             if stream.read(len(other._top)) != other._top:
                 return False
-            first = next(split(lines_of(stream), other.layout.separator), None)
+            first = next(split(lines_of(stream), other.layout.separator, self.file.label), None)
             return first is not None and other.layout.is_like_sample(first.cells)
 
     def _chosen_layout(self) -> Layout:
@@ -77,7 +79,7 @@ class Delimited:
                 return row[position], form
         return "", Form.BLANK
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[bytes]:
         size = BLOCK_SIZE * min(1 + len(self.layout.names) // 2000, 8)
         with opened(self.file, self.settings.encoding) as stream:
             stream.read(len(self._top))

@@ -15,7 +15,7 @@ from jaxols.messages import quoted, some
 _FIRST_LINES = 100
 _FIRST_COLUMNS = 32  # these are enough to tell an observation from a header or a note
 _HEADER_LABEL = re.compile(r"(?i).*:|transform|t?codes?|factors|ticker|units?")
-_NUMBER_WITHIN = re.compile(r"(^\W*|\s)\d")
+_CODES_LABEL = re.compile(r"(?i)transform:")  # among words, the others may be keys
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,16 @@ class Layout:
         """The first column that is not empty. Its cell is a row's label, which gives totals and notes away."""
         return next((i for i, name in enumerate(self.names) if name or any(row[i] for row in self.sample)), 0)
 
+    @cached_property
+    def labels_are_values(self) -> bool:
+        """Whether the labels are numbers or dates, among which a word stands out."""
+        forms = {form_of(row[self.label_column]) for row in self.sample[:20]}
+        return self.label_column in self.value_columns and Form.BOOLEAN not in forms
+
+    @property
+    def delimiter(self) -> str:
+        return " " if self.separator == ALIGNED else self.separator
+
     def is_like_sample(self, cells: list[str]) -> bool:
         """Whether the row has the sample's length, and numbers or dates where the sample has them."""
         if not self.sample or len(cells) != len(self.names):
@@ -53,7 +63,7 @@ def _separator(lines: list[str]) -> str:
     """The separator that gives the longest run of lines with equally many cells."""
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
         return hint[1]
-    bare = [re.sub(r'"[^"]*"', "text", line).strip(" \r\n") for line in lines if line.strip()]
+    bare = [line.strip(" ") for line in re.sub(r'\B"[^"]*"', "text", "".join(lines)).splitlines() if line.strip()]
 
     def longest_run(counts: list[int]) -> int:
         return max((len(list(run)) for count, run in itertools.groupby(counts) if count), default=0)
@@ -140,17 +150,20 @@ def _is_observation(row: Row, value_columns: set[int]) -> bool:
     return values != sorted(set(values)) and values != sorted(set(values), reverse=True)
 
 
+def is_prose(cells: list[str], value_columns: set[int]) -> bool:
+    """Whether a row has words where numbers belong, and nothing to fit. A cell such as $5 is a spoilt number."""
+    words = (cells[i] for i in value_columns if i < len(cells) and form_of(cells[i]) in WORDS)
+    return not holds_value(cells) and any(not re.match(r"\W*\d", word) for word in words)
+
+
 def _continues_header(row: Row, value_columns: set[int]) -> bool:
-    """Whether a row under the header holds units, tickers or codes. A row that could be fitted otherwise does not."""
-    cells = row.cells[:_FIRST_COLUMNS]
-    forms = [form_of(cell) for cell in cells]
-    if 0 in value_columns and forms[0] in WORDS and _HEADER_LABEL.fullmatch(cells[0]):
+    """Whether a row under the header holds units, tickers or codes."""
+    if (_HEADER_LABEL if 0 in value_columns else _CODES_LABEL).fullmatch(row.cells[0]):
+        return form_of(row.cells[0]) in WORDS
+    filled = {position for position, cell in enumerate(row.cells[:_FIRST_COLUMNS]) if cell}
+    if filled <= value_columns and set(row.cells) <= {"", "-"}:
         return True
-    filled = {position for position, cell in enumerate(cells) if cell}
-    words = {position for position in filled & value_columns if forms[position] in WORDS}
-    if any(map(_NUMBER_WITHIN.search, cells)) or any(cells[i] != "-" for i in (filled & value_columns) - words):
-        return False
-    return len(words) > 1 or filled <= value_columns
+    return is_prose(row.cells, value_columns) and (len(filled & value_columns) > 1 or filled <= value_columns)
 
 
 def _names(header: list[Row], label: str) -> tuple[list[str], dict[str, str]]:
@@ -202,7 +215,7 @@ def find_layout(text: TextIO, start: int, label: str, settings: Settings) -> Lay
         raise not_text(label, settings.encoding)
     first_lines = lines[comments : comments + _FIRST_LINES]
     separator = settings.separator or _separator(first_lines)
-    every_row = split(itertools.chain(lines[comments:], text), separator, start + comments)
+    every_row = split(itertools.chain(lines[comments:], text), separator, label, start + comments)
     first_rows = list(itertools.islice(every_row, len(first_lines)))
     rows = [row for row in _first_table(first_rows) if row.filled]
     if not rows:
@@ -239,7 +252,9 @@ def find_layout(text: TextIO, start: int, label: str, settings: Settings) -> Lay
 def _header_in_comment(above: list[str], first: Row, separator: str, label: str) -> Row:
     """NumPy and many agencies put the names in the last comment above the data."""
     if above and above[-1].startswith("#"):
-        (row,) = split([re.sub(r"^#+ ", "", above[-1])], separator, first.start - 1)
+        (row,) = split(
+            [above[-1].lstrip("# ") if separator == ALIGNED else above[-1]], separator, label, first.start - 1
+        )
         if len(row.cells) == len(first.cells) and not _holds_value(row):
             return row
     raise ValueError(

@@ -17,7 +17,8 @@ class Wanted(NamedTuple):
 
 
 def _tidied(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split())
+    """NumPy starts a header with "# "."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).removeprefix("# ")
 
 
 class Header:

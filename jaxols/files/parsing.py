@@ -9,14 +9,15 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jaxols.files.body import Body
+from jaxols.files.body import LAST_ROWS, Body, odd_labels
 from jaxols.files.cells import MARKERS
 from jaxols.files.delimited import Delimited
-from jaxols.files.rows import Block, Row, is_one_byte, lines_of, split
+from jaxols.files.rows import lines_of, split
 from jaxols.runtime.chunks import in_parallel_lazily
 
 _JOINED_BYTES = 2**20  # small files are parsed together, as each call to pyarrow has a fixed cost
@@ -39,10 +40,18 @@ class Piece(NamedTuple):
     columns: list[pa.Array]
     missing: Collection[str]
     labels: list[str]  # of the files that the rows come from
-    ends: list[int]  # the row at which each of those but the last ends
+    ends: list[int]  # the row at which each of those ends
 
     def label_at(self, row: int) -> str:
-        return self.labels[bisect.bisect(self.ends, row)]
+        return self.labels[bisect.bisect(self.ends[:-1], row)]
+
+
+class _Parsed(NamedTuple):
+    """Blocks that pyarrow has read, with a row for each line."""
+
+    columns: list[pa.Array]
+    ends: list[int]  # the row at which each block ends
+    odd_lines: list[dict[int, str]]  # by row, those of each block that may not be observations
 
 
 def _as_key(text: pa.Array) -> pa.Array:
@@ -53,18 +62,30 @@ def _as_key(text: pa.Array) -> pa.Array:
     return text
 
 
+def _matching(column: pa.Array, pattern: str) -> list[int]:
+    """The rows whose text has the pattern."""
+    if not isinstance(column, pa.DictionaryArray):
+        return []
+    hits = pc.match_substring_regex(column.dictionary, pattern)
+    return np.flatnonzero(hits.take(column.indices)).tolist() if hits.true_count else []
+
+
+def _pads_any(text: bytes, marks: Collection[str], separator: str) -> bool:
+    """pyarrow ignores spaces around a number, but not around -99 as the spelling of a missing value."""
+    pads = [pad for pad in {" ", "\t"} - {separator} if marks and pad.encode() in text]
+    return any(padded.encode() in text for mark in marks for pad in pads for padded in (pad + mark, mark + pad))
+
+
 class _Parser:
     """Parses the blocks of the files that share one layout. Any thread may use it."""
 
     def __init__(self, source: Delimited, selection: Selection) -> None:
         layout = self.layout = source.layout
-        self.separator = layout.separator if is_one_byte(layout.separator) else "\t"
         self._names = [str(position) for position in range(len(layout.names))]
         own = {column: self._names[source.header.position(column)] for column in selection.columns}
         self._wanted = list(own.values())
         self._keys = {own[column] for column in selection.keys if column not in selection.as_text}
         self._label = self._names[layout.label_column]
-        self._odd_label = Body(layout, "").odd_label
         self.labels_are_keys = self._label in {own[column] for column in selection.keys}
         options = partial(
             pyarrow.csv.ConvertOptions,
@@ -79,13 +100,10 @@ class _Parser:
         # Each spelling of a missing value slows every cell, so most blocks are read with few.
         self._as_expected = options(column_types=decimals | texts, null_values=["", "NA", *layout.missing])
         self._as_found = options(column_types=texts, null_values=["", *MARKERS, *layout.missing])
-        # pyarrow ignores spaces around a number, but not around a spelling of a missing value.
-        pads = {" ", "\t"} - {self.separator}
-        self._padded = [both.encode() for text in layout.missing for pad in pads for both in (pad + text, text + pad)]
 
-    def _columns(self, text: bytes) -> dict[str, pa.Array]:
+    def _columns(self, text: bytes, separator: str) -> dict[str, pa.Array]:
         read = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=self._names)
-        parse = pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False)
+        parse = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False)
         try:
             table = pyarrow.csv.read_csv(pa.py_buffer(text), read, parse, self._as_expected)
         except pa.ArrowInvalid:
@@ -96,23 +114,43 @@ class _Parser:
             columns[name] = _as_key(columns[name])
         return {name: c.dictionary_encode() if isinstance(c, pa.StringArray) else c for name, c in columns.items()}
 
-    def parse_clean(self, text: bytes) -> list[pa.Array]:
-        columns = self._columns(text)
+    def parse_rows(self, rows: Iterator[list[str]]) -> list[pa.Array] | None:
+        text = io.StringIO()
+        csv.writer(text).writerows(rows)
+        if not text.tell():
+            return None
+        columns = self._columns(text.getvalue().encode(), ",")
         return [columns[name] for name in self._wanted]
 
-    def parse_if_plain(self, blocks: list[Block]) -> list[pa.Array] | None:
-        """The columns of these blocks, unless a row has the wrong length or a label that needs a closer look."""
-        text = b"".join(block for block in blocks if isinstance(block, bytes))
-        if not text or any(padded in text for padded in self._padded):
+    def parse_lines(self, blocks: list[bytes]) -> _Parsed | None:
+        """The blocks as they stand, unless pyarrow would read them otherwise than `parse_rows` does."""
+        text, separator = b"".join(blocks), self.layout.delimiter
+        if not separator.isascii() or _pads_any(text, self.layout.missing, separator):
             return None
         try:
-            columns = self._columns(text)
+            columns = self._columns(text, separator)
         except pa.ArrowInvalid:
             return None
+        starts = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
+        has_line_breaks = len(columns[self._label]) != len(starts) - 1
+        has_spaced_quotes = b'"' in text and any(_matching(column, '^ +"') for column in columns.values())
+        if has_line_breaks or has_spaced_quotes:
+            return None
+
+        def line(number: int) -> str:
+            return text[starts[number] : starts[number + 1]].decode()
+
         labels = columns[self._label]
-        is_text = isinstance(labels, pa.DictionaryArray)
-        odd = pc.match_substring_regex(labels.dictionary, self._odd_label).true_count if is_text else labels.null_count
-        return None if odd else [columns[name] for name in self._wanted]
+        unlabelled = np.flatnonzero(labels.is_null()).tolist() if labels.null_count else _matching(labels, r"^\s*$")
+        empty = {n for n in unlabelled if not line(n).strip(f' \t\r\n"{separator}')}
+        odd = sorted({*_matching(labels, odd_labels(self.layout)), *empty, *(n + 1 for n in empty)})
+        ends = np.searchsorted(starts, list(itertools.accumulate(map(len, blocks)))).tolist()
+        odd_lines = []
+        for first, end in itertools.pairwise([0, *ends]):
+            last = itertools.islice((n for n in reversed(range(first, end)) if n not in empty), LAST_ROWS)
+            numbers = {first, *odd[bisect.bisect_left(odd, first) : bisect.bisect_left(odd, end)], *last}
+            odd_lines.append({n: line(n) for n in sorted(numbers)})
+        return _Parsed([columns[name] for name in self._wanted], ends, odd_lines)
 
 
 class _Job(NamedTuple):
@@ -120,40 +158,40 @@ class _Job(NamedTuple):
 
     parser: _Parser
     bodies: list[Body]
-    blocks: list[Block]
-
-    def has_room(self, parser: _Parser, block: Block) -> bool:
-        joined = [*self.blocks, block]
-        is_text = isinstance(joined[0], bytes) and isinstance(block, bytes)
-        return parser is self.parser and is_text and sum(map(len, joined)) < _JOINED_BYTES
+    blocks: list[bytes]
 
 
-def _last_rows(block: Block, separator: str) -> list[Row]:
-    if not isinstance(block, bytes):
-        return block[-2:]
-    start = len(block)
-    for _ in range(3):
-        start = max(block.rfind(b"\n", 0, start), 0)
-    return list(split(lines_of(io.BytesIO(block[start:].lstrip(b"\n"))), separator))[-2:]
+def _jobs(sources: Sequence[Delimited], parsers: list[_Parser], bodies: list[Body]) -> Iterator[_Job]:
+    job = _Job(parsers[0], [], [])
+    for source, parser, body in zip(sources, parsers, bodies, strict=True):
+        for block in source.blocks():  # to the end of the file, where its checksum is
+            if job.blocks and (parser is not job.parser or sum(map(len, [*job.blocks, block])) > _JOINED_BYTES):
+                yield job
+                job = _Job(parser, [], [])
+            job = _Job(parser, [*job.bodies, body], [*job.blocks, block])
+    if job.blocks:
+        yield job
 
 
-def _pieces_of(job: _Job, columns: list[pa.Array] | None) -> Iterator[Piece]:
-    """The observations in a job, given its `columns` if it seemed plain."""
+def _pieces_of(job: _Job, parsed: _Parsed | None) -> Iterator[Piece]:
     layout = job.parser.layout
-    tables = list(zip(job.bodies, job.blocks, strict=True))
-    endings = [(body, _last_rows(block, layout.separator)) for body, block in tables]
-    if columns and all(body.is_plain(row.cells) for body, rows in endings for row in rows):
-        for body, rows in endings:
-            body.pass_over(rows)
-        counts = (block.count(b"\n") or block.count(b"\r") for block in job.blocks[:-1] if isinstance(block, bytes))
-        yield Piece(columns, layout.missing, [body.file for body in job.bodies], list(itertools.accumulate(counts)))
+    odd = [
+        (body, dict(zip(lines, split(lines.values(), layout.separator, body.file), strict=False)))
+        for body, lines in zip(job.bodies, parsed.odd_lines if parsed else [], strict=False)
+    ]
+    if parsed and all(body.is_plain(row) for body, rows in odd for row in rows.values()):
+        for body, rows in odd:
+            list(body.observations(rows.values()))  # it takes note of totals and gaps
+        columns, ends = parsed.columns, parsed.ends
+        if empty := [number for _, rows in odd for number, row in rows.items() if not row.filled]:
+            kept = np.delete(np.arange(ends[-1]), empty)
+            columns, ends = [column.take(kept) for column in columns], np.searchsorted(kept, ends).tolist()
+        yield Piece(columns, layout.missing, [body.file for body in job.bodies], ends)
         return
-    for body, block in tables:
-        rows = split(lines_of(io.BytesIO(block)), layout.separator) if isinstance(block, bytes) else block
-        clean = io.StringIO()
-        csv.writer(clean, delimiter=job.parser.separator).writerows(body.observations(rows))
-        if clean.tell():
-            yield Piece(job.parser.parse_clean(clean.getvalue().encode()), layout.missing, [body.file], [])
+    for body, block in zip(job.bodies, job.blocks, strict=True):
+        observations = body.observations(split(lines_of(io.BytesIO(block)), layout.separator, body.file))
+        if sorted_out := job.parser.parse_rows(observations):
+            yield Piece(sorted_out, layout.missing, [body.file], [])
 
 
 def pieces(sources: Sequence[Delimited], selection: Selection) -> Iterator[Piece]:
@@ -162,20 +200,9 @@ def pieces(sources: Sequence[Delimited], selection: Selection) -> Iterator[Piece
     for source in sources[1:]:
         parsers.append(parsers[-1] if source.layout is parsers[-1].layout else _Parser(source, selection))
     bodies = [Body(source.layout, source.file.label) for source in sources]
-
-    def jobs() -> Iterator[_Job]:
-        job = _Job(parsers[0], [], [])
-        for source, parser, body in zip(sources, parsers, bodies, strict=True):
-            for block in source.blocks():  # to the end of the file, where its checksum is
-                if not job.has_room(parser, block):
-                    yield job
-                    job = _Job(parser, [], [])
-                job.bodies.append(body)
-                job.blocks.append(block)
-        yield job
-
-    for job, columns in in_parallel_lazily(lambda job: (job, job.parser.parse_if_plain(job.blocks)), jobs()):
-        yield from _pieces_of(job, columns)
+    jobs = _jobs(sources, parsers, bodies)
+    for job, parsed in in_parallel_lazily(lambda job: (job, job.parser.parse_lines(job.blocks)), jobs):
+        yield from _pieces_of(job, parsed)
     for source, parser, body in zip(sources, parsers, bodies, strict=True):
         if body.next_table is not None and not source.settings.section:
             raise source.several_tables()

@@ -4,11 +4,11 @@ import codecs
 import csv
 import io
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple, TextIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TextIO
 
+import numpy as np
 import pyarrow as pa
 
 from jaxols.files.cells import SPACES
@@ -31,8 +31,8 @@ class Row(NamedTuple):
         return len(self.cells) - self.cells.count("")
 
 
-Block: TypeAlias = bytes | list[Row]
-"""Some whole rows. They are split already if pyarrow could not be trusted to split them."""
+def open_quote(label: str, row: str) -> ValueError:
+    return ValueError(f"{label} has a quote that is left open, in the row {quoted(row.strip())}; close it or remove it")
 
 
 def not_text(label: str, encoding: str | None) -> ValueError:
@@ -56,8 +56,6 @@ def opened(file: File, encoding: str | None) -> Iterator[BinaryIO]:
         raise not_text(file.label, encoding) from None
     except OSError as error:
         raise file.damaged(error) from None
-    except csv.Error as error:
-        raise ValueError(f"{file.label} has a quote that is left open, in {error}; close it or remove it") from None
 
 
 @contextmanager
@@ -74,7 +72,7 @@ def lines_of(stream: BinaryIO) -> Iterator[str]:
     return (line.decode() for lines in stream for line in lines.splitlines(keepends=True))
 
 
-def split(lines: Iterable[str], separator: str, start: int = 0) -> Iterator[Row]:
+def split(lines: Iterable[str], separator: str, label: str, start: int = 0) -> Iterator[Row]:
     """The rows of these lines, which are numbered from `start`. No line is taken before it is needed."""
     taken: list[str] = []
 
@@ -95,12 +93,7 @@ def split(lines: Iterable[str], separator: str, start: int = 0) -> Iterator[Row]
             start += len(taken)
             taken.clear()
     except csv.Error:
-        raise csv.Error(f"the row {quoted(taken[0].strip())}") from None
-
-
-def is_one_byte(separator: str) -> bool:
-    """Whether pyarrow can split rows at this separator."""
-    return len(separator.encode()) == 1
+        raise open_quote(label, taken[0]) from None
 
 
 def _whole_lines(stream: BinaryIO, size: int) -> bytes:
@@ -113,21 +106,24 @@ def _whole_lines(stream: BinaryIO, size: int) -> bytes:
     return stream.read(size + len(rest))
 
 
-def blocks(stream: BinaryIO, separator: str, size: int) -> Iterator[Block]:
-    """The rest of the stream in blocks of about this size."""
-    edge = re.escape(separator) + r"\r\n"
-    # Each quote either is part of a cell that ends on its own line, or stands within a word, as in 5".
-    plain_quotes = rf'(?:[^"]++|(?<![^{edge}])(?:"[^"\r\n]*+")++|(?<=[^{edge} "])"++)*+'.encode()
+def blocks(stream: BinaryIO, separator: str, size: int) -> Iterator[bytes]:
+    """The rest of the stream in blocks of whole rows, of about this size."""
     while block := _whole_lines(stream, size):
+        if b'"' in block:
+            if np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')) % 2:
+                block += _rest_of_cell(stream)
+        elif separator == ALIGNED:
+            block = b"".join([b" ".join(line.split()) + b"\n" for line in block.splitlines()])
         if not block.isascii():
             block.decode()  # only to check it
-        if is_one_byte(separator) and (b'"' not in block or re.fullmatch(plain_quotes, block)):
-            yield block if block.endswith((b"\r", b"\n")) else block + b"\n"
-            continue
-        lines = list(lines_of(io.BytesIO(block)))
-        rows = []
-        for row in split(itertools.chain(lines, map(bytes.decode, stream)), separator):
-            rows.append(row)
-            if row.stop >= len(lines):  # the last row may go on past the block
-                break
-        yield rows
+        yield block if block.endswith(b"\n") else block + b"\n"
+
+
+def _rest_of_cell(stream: BinaryIO) -> bytearray:
+    """The lines up to a closing quote. There is none if the open one only stood for inches."""
+    rest = bytearray()
+    for line in stream:
+        rest += line
+        if line.count(b'"') % 2 or len(rest) > _LONGEST_CELL:
+            break
+    return rest

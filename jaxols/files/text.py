@@ -41,11 +41,11 @@ class TextFiles:
 
     def _likely_mark(self) -> str | None:
         """The decimal mark for pyarrow to use, if the settings, the separator or the first rows leave no doubt."""
-        if self._settings.decimal_mark or self._separators == {","}:
-            return self._settings.decimal_mark or "."
-        forms = {form_of(cell) for row in self._sources[0].layout.sample for cell in row[:100]}
+        forms = {form_of(cell) for row in self._sources[0].layout.sample[:20] for cell in row[:100]}
         marks = [mark for form, mark in MARKS.items() if form in forms]
-        return marks[0] if len(marks) == len(self._separators) == 1 else None
+        if not self._settings.decimal_mark and len(marks) == len(self._separators) == 1:
+            return marks[0]
+        return self._settings.decimal_mark or ("." if self._separators == {","} else None)
 
     def _selection(self, wanted: Sequence[Wanted]) -> Selection:
         """How to parse each column, to judge by its first cell. Words such as 0x1F must not be taken for numbers."""
