@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from jaxols.files.cells import WORDS, Form, form_of, holds_value
+from jaxols.files.cells import WORDS, Form, as_number, form_of, holds_value
 from jaxols.files.layout import Layout, is_prose
 from jaxols.files.rows import Row, open_quote
 from jaxols.files.settings import option
@@ -41,10 +41,11 @@ class Body:
         self._strays: deque[list[str]] = deque(maxlen=_FEW + 1)
 
     def is_plain(self, row: Row) -> bool:
-        """Whether the row is empty or an observation, whatever follows it."""
-        if self._notes or not row.filled:
-            return not self._notes
-        return len(row.cells) == self._width and not self._is_comment(row.cells) and not self._may_be_note(row)
+        """Whether a row of the next block is empty or an observation, and nothing before that block is in doubt."""
+        if self._notes or self._after_gap:
+            return False
+        fits = len(row.cells) == self._width
+        return not row.filled or (fits and not self._is_comment(row.cells) and not self._may_be_note(row))
 
     def observations(self, rows: Iterable[Row]) -> Iterator[list[str]]:
         """The cells of the rows that are observations, up to the end of the table."""
@@ -124,10 +125,22 @@ class Body:
         is_subtotal = word.endswith(" total") and word.removesuffix(" total") in others  # as Excel labels them
         return bool(is_summary or is_subtotal) and word not in others
 
+    def _is_unlabelled_sum(self, cells: list[str]) -> bool:
+        """Whether the last row alone lacks a label, and holds at least as much as the first rows together."""
+        others = [other for other in self._layout.sample if other != cells]
+        if cells[self._label].lower() not in ("", "all") or any(o[self._label] == cells[self._label] for o in others):
+            return False
+        for column in self._layout.value_columns:
+            *parts, whole = (_roughly(row[column]) for row in (*others, cells))
+            if sum(part > 0 for part in parts) > 2 and min(parts) >= 0 and whole >= 0.99 * sum(parts):
+                return True
+        return False
+
     def refuse_summaries(self, labels_are_keys: bool) -> None:
         """Once all rows are seen, refuse one that is no observation, whichever columns are read."""
         expects_values = self._layout.labels_are_values and not labels_are_keys
         found = [*self._totals] if expects_values or len(self._totals) == 1 else []
+        found += filter(self._is_unlabelled_sum, list(self._last)[-1:])
         for cells in reversed(self._last):
             if any(self._sums_up(cells, column) for column in range(min(self._label + 3, self._width))):
                 found.append(cells)
@@ -146,6 +159,11 @@ class Body:
             )
 
 
+def _roughly(cell: str) -> float:
+    """The number in a cell, before its column has settled the decimal mark."""
+    return as_number(cell, "," if form_of(cell) is Form.COMMA else ".") or 0
+
+
 def _is_header(note: Row, below: Row) -> bool:
     names = len(set(note.cells) - {""}) + (not note.cells[0])  # pandas and R leave the first column without a name
-    return names > 1 and 2 * names > below.filled and abs(len(note.cells) - len(below.cells)) <= 1
+    return names > 1 and 3 * names > 2 * below.filled and abs(len(note.cells) - len(below.cells)) <= 1

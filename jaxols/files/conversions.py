@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxols.files import cells, dates
 from jaxols.files.cells import MARKS, NUMBERS, Form, form_of
@@ -19,13 +20,18 @@ from jaxols.messages import quoted
 
 class Conversion(NamedTuple):
     type: pa.DataType
-    read: Callable[[str], object]  # gives the value of a cell, or None if it is missing
+    read: Callable[[pa.Array], pa.Array]  # gives the values of some cells, which are null where they are missing
 
     def apply(self, column: pa.Array, missing: Collection[str]) -> pa.Array:
         if isinstance(column, pa.DictionaryArray):
-            values = pa.array(map(self.read, texts_of(column, missing)), self.type, size=len(column.dictionary))
-            return values.take(column.indices)
+            return self.read(texts_of(column, missing)).take(column.indices)
         return column if column.type == self.type else column.cast(self.type, safe=False)
+
+
+def _by_cell(kind: pa.DataType, read: Callable[[str], object]) -> Conversion:
+    return Conversion(
+        kind, lambda texts: pa.array(map(read, texts.to_numpy(zero_copy_only=False)), kind, size=len(texts))
+    )
 
 
 class Notation(NamedTuple):
@@ -36,9 +42,9 @@ class Notation(NamedTuple):
     marks_elsewhere: Callable[[], set[str]]
 
 
-_INTEGERS = Conversion(pa.int64(), lambda cell: int(cell) if form_of(cell) is Form.INTEGER else None)
-_BOOLEANS = Conversion(pa.bool_(), lambda cell: {"true": True, "false": False}.get(cell.lower()))
-_DECIMALS = {mark: Conversion(pa.float64(), partial(cells.as_number, mark=mark)) for mark in ".,"}
+_INTEGERS = _by_cell(pa.int64(), lambda cell: int(cell) if form_of(cell) is Form.INTEGER else None)
+_BOOLEANS = _by_cell(pa.bool_(), lambda cell: {"true": True, "false": False}.get(cell.lower()))
+_DECIMALS = {mark: _by_cell(pa.float64(), partial(cells.as_number, mark=mark)) for mark in ".,"}
 
 
 def conversion(want: Wanted, survey: Survey, notation: Notation) -> Conversion:
@@ -75,9 +81,10 @@ def _text(forms: set[Form], is_key: bool) -> Conversion:
     if forms == {Form.CODE}:  # beside ZA or EMEA, NA is Namibia or North America
         absent.discard("NA")
 
-    def read(cell: str) -> str | None:
-        """Spellings that look the same are one."""
-        return None if cell in absent else unicodedata.normalize("NFC", cell).replace("\u00a0", " ")
+    def read(texts: pa.Array) -> pa.Array:
+        if pc.string_is_ascii(texts).false_count:  # spellings that look the same become one
+            texts = pa.array([unicodedata.normalize("NFC", text).replace("\u00a0", " ") for text in texts.to_pylist()])
+        return pc.if_else(pc.is_in(texts, pa.array(absent)), None, texts)
 
     return Conversion(pa.string(), read)
 
@@ -131,12 +138,18 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
     forms, seen = survey.forms, survey.seen
     kind = pa.timestamp("us") if Trait.TIMED in seen else pa.date32()
     if settings.date_pattern and forms and Trait.OFF_PATTERN not in seen:
-        return Conversion(kind, partial(dates.by_pattern, pattern=settings.date_pattern))
-    if settings.date_format == NO_DATES or Form.DATE not in forms:
+        return _by_cell(kind, partial(dates.by_pattern, pattern=settings.date_pattern))
+    if settings.date_format == NO_DATES:
         return None
+    holds = f"column {quoted(want.column)} holds"
+    if not want.is_key and 2 * survey.count(Trait.LIKE_DATE) > survey.count(Form.WORD):
+        raise ValueError(
+            f"{holds} {seen[Trait.LIKE_DATE]}, which may be a date. If so, give its pattern, such as %d-%m-%y, as "
+            f"the date format; or to read no dates, {option('date_format', NO_DATES)}"
+        )
     count = survey.count(Form.DATE)
     others = sum(map(survey.count, forms - {Form.DATE}))
-    if others > count or (want.is_key and others == count):
+    if others >= (count if want.is_key else 4 * count):
         return None
 
     failures = {"day-first": Trait.NOT_DAY_FIRST, "month-first": Trait.NOT_MONTH_FIRST}
@@ -145,7 +158,6 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
     order = str(settings.date_format) if is_given else min(counts, key=counts.__getitem__)
     if 2 * counts[order] > count and not settings.date_format and Trait.TIMED not in seen:
         return None  # codes that only look like dates
-    holds = f"column {quoted(want.column)} holds"
     if odd := seen.get(failures[order]) or next((seen[form] for form in Form if form in forms - {Form.DATE}), None):
         raise ValueError(
             f"{holds} dates, but {odd} cannot be read as one. Correct it; or if it stands for a missing value, give "
@@ -164,4 +176,4 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
             f"{holds} {unsure}, where the number may be a day or a year; if it is the year, give "
             f"{option('date_format', pattern)}; or to read no dates, {option('date_format', NO_DATES)}"
         )
-    return Conversion(kind, partial(_moment, day_first=order == "day-first"))
+    return _by_cell(kind, partial(_moment, day_first=order == "day-first"))

@@ -31,6 +31,8 @@ _SPELLINGS = [
         rf"{_YEAR}-?(?-i:W)(?P<iso_week>\d\d)",
     )
 ]
+UNREAD = re.compile(r"(\d{4}[-/]\d|\d\d?-\d\d?-\d\d|\d\d?[-. ]*[^\W\d]{3,9}[-., ]*[12]\d{3})( \d\d?:\d\d.*)?")
+"""Text that may be a date, a code or a semester: 2020-1, 1-5-20, or a day of a month in another language."""
 _CLOCK = re.compile(
     r"(?P<hour>\d\d?)(?P<rest>:\d\d(:\d\d([.,]\d+)?)?) ?(?P<noon>[AP]M)? ?(Z|UTC|GMT)?(?P<offset>[-+][\d:]+)?",
     re.IGNORECASE,

@@ -5,6 +5,7 @@ import io
 import struct
 import zipfile
 import zlib
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,6 +13,15 @@ from jaxols.files.cells import Form, form_of, holds_value
 from jaxols.files.locating import File
 from jaxols.files.settings import Settings, option
 from jaxols.messages import printable, quoted, some
+
+
+def _cells(sheet: Any) -> list[list[object]]:
+    """A cell that is merged with those below it belongs to each of their rows."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1] if left == right else ():
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _sheets(file: File, chosen: str | None) -> dict[str, list[list[object]]]:
@@ -28,11 +38,11 @@ def _sheets(file: File, chosen: str | None) -> dict[str, list[list[object]]]:
             raise ValueError(f"{file.label} has no sheet {quoted(chosen)}; it has {some(book.sheet_names, 12)}")
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         names = visible if chosen is None else [chosen]
-        return {name: list(map(list, book.get_sheet_by_name(name).to_python(skip_empty_area=False))) for name in names}
+        return {name: _cells(book.get_sheet_by_name(name, load_merged_cells=True)) for name in names}
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise ValueError(
-            f"{file.label} is cut short, damaged or not a workbook ({printable(error)}); if it is a zip archive, "
-            "extract it"
+            f"{file.label} is cut short, damaged or not an Excel workbook ({printable(error)}); if it is a zip "
+            "archive, extract it"
         ) from None
 
 

@@ -17,7 +17,7 @@ import pyarrow.csv
 from jaxols.files.body import LAST_ROWS, Body, odd_labels
 from jaxols.files.cells import MARKERS
 from jaxols.files.delimited import Delimited
-from jaxols.files.rows import lines_of, split
+from jaxols.files.rows import count_of, lines_of, split
 from jaxols.runtime.chunks import in_parallel_lazily
 
 _JOINED_BYTES = 2**20  # small files are parsed together, as each call to pyarrow has a fixed cost
@@ -131,26 +131,29 @@ class _Parser:
             columns = self._columns(text, separator)
         except pa.ArrowInvalid:
             return None
-        starts = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
-        has_line_breaks = len(columns[self._label]) != len(starts) - 1
+        ends = list(itertools.accumulate(count_of(block, "\n") for block in blocks))
+        has_line_breaks = len(columns[self._label]) != ends[-1]
         has_spaced_quotes = b'"' in text and any(_matching(column, '^ +"') for column in columns.values())
         if has_line_breaks or has_spaced_quotes:
             return None
+        return _Parsed(
+            [columns[name] for name in self._wanted], ends, self._odd_lines(text, columns[self._label], ends)
+        )
 
-        def line(number: int) -> str:
-            return text[starts[number] : starts[number + 1]].decode()
-
-        labels = columns[self._label]
+    def _odd_lines(self, text: bytes, labels: pa.Array, ends: list[int]) -> list[dict[int, str]]:
+        """Of each block: the lines with odd labels, the empty ones and those just below them, and the last few."""
+        odd = _matching(labels, odd_labels(self.layout))
         unlabelled = np.flatnonzero(labels.is_null()).tolist() if labels.null_count else _matching(labels, r"^\s*$")
-        empty = {n for n in unlabelled if not line(n).strip(f' \t\r\n"{separator}')}
-        odd = sorted({*_matching(labels, odd_labels(self.layout)), *empty, *(n + 1 for n in empty)})
-        ends = np.searchsorted(starts, list(itertools.accumulate(map(len, blocks)))).tolist()
-        odd_lines = []
-        for first, end in itertools.pairwise([0, *ends]):
-            last = itertools.islice((n for n in reversed(range(first, end)) if n not in empty), LAST_ROWS)
-            numbers = {first, *odd[bisect.bisect_left(odd, first) : bisect.bisect_left(odd, end)], *last}
-            odd_lines.append({n: line(n) for n in sorted(numbers)})
-        return _Parsed([columns[name] for name in self._wanted], ends, odd_lines)
+        lines = text.rsplit(b"\n", -1 if odd or unlabelled or len(ends) > 1 else LAST_ROWS + 1)
+        unsplit = len(labels) + 1 - len(lines)
+        padding = f' \t\r"{self.layout.delimiter}'.encode()
+        empty = {n for n in unlabelled if not lines[n].strip(padding)}
+        odd = [*odd, *empty, *(n + 1 for n in empty)]
+        found = []
+        for block in itertools.starmap(range, itertools.pairwise([0, *ends])):
+            last = itertools.islice((n for n in reversed(block) if n not in empty), LAST_ROWS)
+            found.append({n: lines[n - unsplit].decode() for n in sorted({*odd, *last}) if n in block})
+        return found
 
 
 class _Job(NamedTuple):

@@ -96,6 +96,11 @@ def split(lines: Iterable[str], separator: str, label: str, start: int = 0) -> I
         raise open_quote(label, taken[0]) from None
 
 
+def count_of(block: bytes, character: str) -> int:
+    """Several times as fast as `block.count`."""
+    return np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character))
+
+
 def _whole_lines(stream: BinaryIO, size: int) -> bytes:
     if not stream.seekable():
         return stream.read(size) + stream.readline()
@@ -110,7 +115,7 @@ def blocks(stream: BinaryIO, separator: str, size: int) -> Iterator[bytes]:
     """The rest of the stream in blocks of whole rows, of about this size."""
     while block := _whole_lines(stream, size):
         if b'"' in block:
-            if np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')) % 2:
+            if count_of(block, '"') % 2:
                 block += _rest_of_cell(stream)
         elif separator == ALIGNED:
             block = b"".join([b" ".join(line.split()) + b"\n" for line in block.splitlines()])

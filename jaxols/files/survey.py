@@ -14,6 +14,8 @@ from jaxols.files import dates
 from jaxols.files.cells import NUMBERS, SPACES, Form, form_of
 from jaxols.messages import quoted
 
+_SURELY_TEXT = 100  # after this many words and no date, later cells change nothing
+
 
 class Trait(StrEnum):
     """What else a cell shows, besides its form."""
@@ -28,6 +30,7 @@ class Trait(StrEnum):
     DAY_OR_YEAR = auto()  # Jan-21
     SURE_YEAR = auto()  # Jan-99
     TIMED = auto()
+    LIKE_DATE = auto()  # 5 janv. 2020, which is not read as one
     OFF_PATTERN = auto()  # it does not fit the user's pattern for dates
 
 
@@ -42,10 +45,10 @@ class Seen(NamedTuple):
         return f"{quoted(self.example)} in {self.label}"
 
 
-def texts_of(column: pa.DictionaryArray, missing: Collection[str]) -> list[str]:
+def texts_of(column: pa.DictionaryArray, missing: Collection[str]) -> pa.Array:
     """The distinct cells of a column, without spaces around them, and empty where they are `missing`."""
-    texts = pc.utf8_trim(column.dictionary, SPACES).to_numpy(zero_copy_only=False).tolist()
-    return ["" if text in missing else text for text in texts] if missing else texts
+    texts = pc.utf8_trim(column.dictionary, SPACES)
+    return pc.if_else(pc.is_in(texts, pa.array(missing)), "", texts) if missing else texts
 
 
 def _number_traits(cell: str, form: Form, is_key: bool) -> dict[Trait, bool]:
@@ -81,6 +84,8 @@ def _describe(cell: str, is_key: bool, pattern: str | None) -> Description:
     if form in (Form.BLANK, Form.MARKER):
         return ()
     traits = _number_traits(cell, form, is_key) if form in NUMBERS else {}
+    if form is Form.WORD:
+        traits = {Trait.LIKE_DATE: bool(dates.UNREAD.fullmatch(cell))}
     if form is Form.DATE and (parts := dates.parts_of(cell)):
         traits = _date_traits(parts)
     if pattern and (moment := dates.by_pattern(cell, pattern)):
@@ -121,7 +126,9 @@ class Survey:
     def add(self, column: pa.Array, label_at: Callable[[int], str], missing: Collection[str], mark: str | None) -> None:
         """Note a piece of the column, in which any decimals were parsed with `mark`. `label_at` names a row's file."""
         if isinstance(column, pa.DictionaryArray):
-            texts = texts_of(column, missing)
+            if self.count(Form.WORD) > _SURELY_TEXT and not self.count(Form.DATE) and Trait.OFF_PATTERN in self.seen:
+                return
+            texts = texts_of(column, missing).to_numpy(zero_copy_only=False).tolist()
             descriptions = [_describe(text, self._is_key, self._pattern) for text in texts]
             for description, count in Counter(descriptions).items():
                 if self._is_first(description, count):
