@@ -67,6 +67,15 @@ def _row_groups(metadata: pq.FileMetaData, rows: int) -> Iterator[list[int]]:
         yield groups
 
 
+def _without_views(column: pa.Array) -> pa.Array:
+    """polars writes text to Feather as views, which few of pyarrow's functions accept."""
+    if isinstance(column, pa.DictionaryArray) and pa.types.is_string_view(column.type.value_type):
+        return pa.DictionaryArray.from_arrays(
+            column.indices, _without_views(column.dictionary), ordered=column.type.ordered
+        )
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
 class _Stored:
     """One file, with what pandas noted in it of the table that it was written from."""
 
@@ -91,8 +100,8 @@ class _Stored:
         name = self.header.names[self.header.position(column)]
         return name if name in self._stored else None
 
-    def is_categorical(self, name: str) -> bool:
-        return self._noted.get(name, {}).get("pandas_type") == "categorical"
+    def pandas_type(self, name: str) -> str | None:
+        return self._noted.get(name, {}).get("pandas_type")
 
     def restored(self, name: str, column: pa.Array) -> pa.Array:
         """The column as pandas held it. Parquet stores periods as counts, and categories of numbers as numbers."""
@@ -103,13 +112,13 @@ class _Stored:
             counts = getattr(column, "storage", column).fill_null(pd.NaT.value).to_numpy()
             periods = pd.arrays.PeriodArray(counts, dtype=pd.api.types.pandas_dtype(noted["numpy_type"]))
             return pa.array(periods.to_timestamp())
-        if self.is_categorical(name) and not pa.types.is_dictionary(column.type):
+        if self.pandas_type(name) == "categorical" and not pa.types.is_dictionary(column.type):
             return column.dictionary_encode()
-        return column
+        return _without_views(column)
 
     def field(self, name: str) -> pa.Field:
         kind = self.schema.field(name).type
-        metadata = _LISTED_ORDER if self.is_categorical(name) and pa.types.is_dictionary(kind) else None
+        metadata = _LISTED_ORDER if self.pandas_type(name) == "categorical" and pa.types.is_dictionary(kind) else None
         return pa.field(name, self.restored(name, pa.nulls(0, kind)).type, metadata=metadata)
 
 
@@ -127,15 +136,18 @@ class ColumnarFiles:
     def _folder_values(self, want: Wanted) -> pa.Array:
         """Each file's value of a column that folders such as year=2024 hold, read as the cells of a text file are."""
         texts = pa.array([stored.file.partition.get(want.column, "") for stored in self._files]).dictionary_encode()
+        held_as = self._files[0].pandas_type(want.column)
+        want = want._replace(is_key=want.is_key or held_as in ("categorical", "unicode", "object"))
         survey = Survey(want.is_key, pattern=None)
         survey.add(texts, lambda row: self._files[row].file.label, (), None)
-        return conversion(want, survey, Notation(Settings(), {","}, set)).apply(texts, ())
+        values = conversion(want, survey, Notation(Settings(), {","}, set)).apply(texts, ())
+        return values.dictionary_encode() if held_as == "categorical" else values
 
-    def _field(self, want: Wanted, in_folders: pa.Array | None) -> pa.Field:
+    def _field(self, want: Wanted, in_folders: dict[Wanted, pa.Array]) -> pa.Field:
         fields: dict[pa.DataType, tuple[pa.Field, str]] = {}
         for stored in self._files:
             name = stored.own_name(want.column)
-            field = pa.field("", in_folders.type) if name is None and in_folders is not None else stored.field(name)
+            field = pa.field("", in_folders[want].type) if name is None else stored.field(name)
             fields.setdefault(field.type, (field, stored.file.label))
         try:
             return field.with_name(want.name).with_type(_common(fields))
@@ -146,7 +158,7 @@ class ColumnarFiles:
     def read(self, wanted: Sequence[Wanted], rows: int) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         partitioned = {name for stored in self._files for name in stored.file.partition}
         in_folders = {want: self._folder_values(want) for want in wanted if want.column in partitioned}
-        schema = pa.schema([self._field(want, in_folders.get(want)) for want in wanted])
+        schema = pa.schema([self._field(want, in_folders) for want in wanted])
 
         def batches() -> Iterator[pa.RecordBatch]:
             for index, stored in enumerate(self._files):
@@ -154,7 +166,9 @@ class ColumnarFiles:
                 names = list(dict.fromkeys(filter(None, own.values()))) or stored.schema.names[:1]
                 for batch in _stored_batches(stored.file, stored.schema, names, rows):
                     columns = [
-                        stored.restored(name, batch[name]) if name else pa.repeat(in_folders[want][index], len(batch))
+                        stored.restored(name, batch[name])
+                        if name
+                        else in_folders[want].take(pa.repeat(index, len(batch)))
                         for want, name in own.items()
                     ]
                     try:

@@ -14,7 +14,7 @@ from jaxols.files import cells, dates
 from jaxols.files.cells import MARKS, NUMBERS, Form, form_of
 from jaxols.files.names import Wanted
 from jaxols.files.settings import NO_DATES, Settings, option
-from jaxols.files.survey import Survey, Trait, texts_of
+from jaxols.files.survey import Seen, Survey, Trait, texts_of
 from jaxols.messages import quoted
 
 
@@ -134,6 +134,13 @@ def _moment(cell: str, day_first: bool) -> datetime | None:
     return dates.moment_of(parts, day_first) if parts else None
 
 
+def _not_a_date(holds: str, odd: Seen) -> ValueError:
+    return ValueError(
+        f"{holds} dates, but {odd} cannot be read as one. Correct it; or if it stands for a missing value, give "
+        f"{option('missing', odd.example)}; or to read no dates, {option('date_format', NO_DATES)}"
+    )
+
+
 def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | None:
     forms, seen = survey.forms, survey.seen
     kind = pa.timestamp("us") if Trait.TIMED in seen else pa.date32()
@@ -142,6 +149,12 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
     if settings.date_format == NO_DATES:
         return None
     holds = f"column {quoted(want.column)} holds"
+    if (
+        settings.date_pattern
+        and not forms <= NUMBERS
+        and 2 * survey.count(Trait.OFF_PATTERN) < sum(map(survey.count, forms))
+    ):
+        raise _not_a_date(holds, seen[Trait.OFF_PATTERN])
     if not want.is_key and 2 * survey.count(Trait.LIKE_DATE) > survey.count(Form.WORD):
         raise ValueError(
             f"{holds} {seen[Trait.LIKE_DATE]}, which may be a date. If so, give its pattern, such as %d-%m-%y, as "
@@ -159,10 +172,7 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
     if 2 * counts[order] > count and not settings.date_format and Trait.TIMED not in seen:
         return None  # codes that only look like dates
     if odd := seen.get(failures[order]) or next((seen[form] for form in Form if form in forms - {Form.DATE}), None):
-        raise ValueError(
-            f"{holds} dates, but {odd} cannot be read as one. Correct it; or if it stands for a missing value, give "
-            f"{option('missing', odd.example)}; or to read no dates, {option('date_format', NO_DATES)}"
-        )
+        raise _not_a_date(holds, odd)
     if not is_given and not any(counts.values()) and Trait.EITHER_FIRST in seen:
         raise ValueError(
             f"{holds} {seen[Trait.EITHER_FIRST]}, where the day or the month may come first; "

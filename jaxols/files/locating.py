@@ -69,7 +69,8 @@ class File:
         return file
 
     def damaged(self, error: Exception) -> ValueError:
-        return ValueError(f"{self.label} is cut short, damaged or not {self.kind}: {printable(error)}")
+        cause = printable(" ".join(str(error).split()))
+        return ValueError(f"{self.label} is cut short, damaged or otherwise unreadable as {self.kind}: {cause}")
 
     def _current_stamp(self) -> tuple[int, int, int]:
         status = self.path.stat()

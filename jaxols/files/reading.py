@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from jaxols.files import foreign
 from jaxols.files.columnar import ColumnarFiles
 from jaxols.files.locating import File, Kind, Source, locate
 from jaxols.files.names import Wanted
 from jaxols.files.settings import Settings
+from jaxols.files.stata import StataFiles
 from jaxols.files.text import TextFiles
+from jaxols.files.workbooks import sheet_as_csv
 
 
 def _refuse_idle_options(file: File, settings: Settings) -> None:
@@ -22,7 +23,7 @@ def _refuse_idle_options(file: File, settings: Settings) -> None:
             raise ValueError(f"{name} does not apply to {file.label}, which is {file.kind}; leave it out")
 
 
-def _reader(files: list[File], settings: Settings) -> TextFiles | ColumnarFiles:
+def _reader(files: list[File], settings: Settings) -> TextFiles | ColumnarFiles | StataFiles:
     first = files[0]
     if other := next((file for file in files if file.kind is not first.kind), None):
         raise ValueError(f"{first.label} is {first.kind} but {other.label} is {other.kind}; give files of one kind")
@@ -30,9 +31,9 @@ def _reader(files: list[File], settings: Settings) -> TextFiles | ColumnarFiles:
     if first.kind is Kind.TEXT:
         return TextFiles(files, settings)
     if first.kind is Kind.WORKBOOK:
-        sheets = [foreign.sheet_as_csv(file, settings) for file in files]
+        sheets = [sheet_as_csv(file, settings) for file in files]
         return TextFiles(sheets, dataclasses.replace(settings, separator=","))
-    return ColumnarFiles(list(map(foreign.stata_as_parquet, files)) if first.kind is Kind.STATA else files)
+    return StataFiles(files) if first.kind is Kind.STATA else ColumnarFiles(files)
 
 
 def _gathered(schema: pa.Schema, batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:

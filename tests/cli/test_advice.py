@@ -34,6 +34,7 @@ CASES = {
     "dashed word": (text() + "6,--x\n", "y ~ x", [1.97]),
     "day or month": (text("0{x}/01/2024,{y}"), "y ~ x", [1.97, by_days(0, 31, 60, 91, 121)]),
     "day or year": (text("Jan-2{x},{y}"), "y ~ x", [by_days(0, 365, 730, 1095, 1461), None]),
+    "perhaps dates": (text("2024-{x},{y}"), "y ~ x", [None]),
     "impossible date": (text("2024-02-0{x},{y}") + "2024-02-30,1\n", "y ~ x", [1.97, None]),
     "word for a label": (text("202{x},{x},{y}", "year,x,y").replace("2025", "unknown"), "y ~ x", [1.97]),
     "tables": (text() + "\nLater\nx,y\n1,1\n", "y ~ x", [1.97]),
@@ -82,6 +83,21 @@ def test_advice_after_a_wrong_encoding(jaxols, tmp_path):
     (tmp_path / "a.csv").write_bytes(text("{x},{y},\x81", "x,y,z").encode("latin-1"))
     flags, _ = advice(jaxols("fit", "a.csv", "y ~ x", "--encoding", "cp1252", status=1).err)[0]
     assert "1.97" in jaxols("fit", "a.csv", "y ~ x", *flags).out
+
+
+def test_advice_that_leaves_the_value_to_the_user(jaxols, tmp_path):
+    (tmp_path / "a.csv").write_text(text("{x}-1-24,{y}"))
+    assert "such as %d-%m-%y" in jaxols("fit", "a.csv", "y ~ x", status=1).err
+    assert "1.97" in jaxols("fit", "a.csv", "y ~ x", "--date-format", "%d-%m-%y").out
+    (tmp_path / "b.csv").write_text("x,y\n" + "1,2\n" * 200 + text("{x},{y},0", "x,y,z"))
+    assert "--skip N" in jaxols("fit", "b.csv", "y ~ x", status=1).err
+    assert "1.97" in jaxols("fit", "b.csv", "y ~ x", "--skip", 201).out
+
+
+def test_advice_about_a_header_of_several_rows(jaxols, tmp_path):
+    (tmp_path / "a.csv").write_text(text("2024-01-0{x},{y},{x},0", "Price,y,x,x\nTicker,A,A,B\nDate,,,"))
+    assert "'x A', 'x B'" in jaxols("fit", "a.csv", "y ~ x", status=1).err
+    assert "1.97" in jaxols("fit", "a.csv", "y ~ `x A`").out
 
 
 def test_the_options_are_keys_of_a_job(jaxols, tmp_path):

@@ -129,12 +129,32 @@ def test_sparks_timestamps_do_not_wrap_around(table, tmp_path):
     assert table(tmp_path / "a.parquet") == ends
 
 
-def test_statas_value_labels_keep_their_order(tmp_path):
+def test_statas_labels_and_years(table, tmp_path):
     frame = pd.DataFrame({"arm": np.int8([1, 1, 2, 2, 3, 3]), "y": [1.0, 2, 5, 6, 0, 1]})
-    frame.to_stata(tmp_path / "a.dta", write_index=False, value_labels={"arm": {1: "placebo", 2: "drug"}})
-    tidy = jaxols.fit("y ~ arm", tmp_path / "a.dta").tidy()
-    assert tidy["term"].tolist() == ["Intercept", "arm[T.drug]", "arm[T.3]"]
+    frame["age"], frame["year"] = np.int8([20, 30, 40, 50, 60, 89]), pd.date_range("2001", periods=6, freq="YS")
+    frame["month"], frame["spare"] = frame["year"], frame["arm"]
+    labels = {"arm": {1: "placebo", 2: "drug", 3: "both"}, "age": {89: "89 or more"}, "spare": {1: "a", 2: "a"}}
+    path = tmp_path / "a.dta"
+    frame.to_stata(path, write_index=False, value_labels=labels, convert_dates={"year": "ty", "month": "tm"})
+    tidy = jaxols.fit("y ~ arm", path).tidy()
+    assert tidy["term"].tolist() == ["Intercept", "arm[T.drug]", "arm[T.both]"]
     close(tidy["coef"], [1.5, 4, -1])
+    assert table(path, ["arm", "age", "year", "month"], numeric=["arm"]) == {
+        "arm": [1, 1, 2, 2, 3, 3],
+        "age": [20, 30, 40, 50, 60, 89],
+        "year": [*range(2001, 2007)],
+        "month": [dt.datetime(year, 1, 1) for year in range(2001, 2007)],
+    }
+
+
+@pytest.mark.parametrize("writer", ["write_ipc", "write_parquet"])
+def test_text_that_polars_wrote(tmp_path, writer):
+    pl = needs("polars")
+    arms = ["drug", "drug", "placebo", "placebo"]
+    frame = pl.DataFrame({"arm": pl.Series(arms, dtype=pl.Enum(["placebo", "drug"])), "shop": arms, "y": [5, 6, 1, 2]})
+    getattr(frame, writer)(path := tmp_path / "a")
+    close(jaxols.fit("y ~ arm", path).tidy()["coef"], [1.5, 4])
+    close(jaxols.fit("y ~ 1", path, by="shop").tidy()["coef"], [5.5, 1.5])
 
 
 def test_a_spark_folder(table, tmp_path):
@@ -162,6 +182,21 @@ def test_a_folder_that_pandas_partitioned(frame, tmp_path):
     close(jaxols.fit("y ~ x + year", tmp_path / "out").tidy()["coef"], np.roll(want, 1), 1e-7)
 
 
+def test_a_category_that_became_folders_is_still_a_factor(tmp_path):
+    frame = pd.DataFrame({"dose": pd.Categorical([5, 5, 20, 20, 50, 50]), "y": [1.0, 2, 5, 6, 0, 1]})
+    frame.to_parquet(tmp_path / "out", partition_cols=["dose"])
+    close(jaxols.fit("y ~ dose", tmp_path / "out").tidy()["coef"], [1.5, 4, -1])
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(table, tmp_path):
+    book = needs("openpyxl").Workbook()
+    for row in [["shop", "x"], ["a", 1], [None, 2], [None, 3], ["b", 4]]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(tmp_path / "a.xlsx")
+    assert table(tmp_path / "a.xlsx")["shop"] == ["a", "a", None, "b"]
+
+
 def test_a_sheet_is_read_as_people_lay_it_out(workbook, table):
     rows = [["Sales"], [], *([None, *row] for row in ROWS), [], [None, "Provisional figures"]]
     assert table(workbook(Notes=[["Read me"]], Data=rows)) == XY
@@ -172,11 +207,13 @@ def test_a_sheet_is_read_as_people_lay_it_out(workbook, table):
 def test_a_sheets_numbers_are_not_confused_with_those_typed_as_text(workbook, table):
     assert table(workbook(Data=[["x", "y"], [1, 1.234], [2, "0,5"], [3, "#N/A"]]))["y"] == [1.234, 0.5, None]
     assert table(workbook(Data=[["x", "y"], [1, 1.234], [2, "1.000"]]), decimal=",")["y"] == [1.234, 1000]
+    with pytest.raises(ValueError, match=r"'3\.770'.*decimals or thousands"):
+        table(workbook(Data=[["x", "y"], ["3.770", "0,5"], [551, "1,5"]]))
 
 
 def test_one_of_several_sheets_must_be_chosen(workbook, table):
     path = workbook(Old=[["x", "y"], [0, 0]], New=ROWS)
-    with pytest.raises(ValueError, match="sheets 'Old', 'New'.*--sheet Old"):
+    with pytest.raises(ValueError, match=r"sheets 'Old', 'New'.*--sheet Old"):
         table(path)
     assert table(path, sheet="New") == XY
     with pytest.raises(ValueError, match="no sheet 'Newer'; it has 'Old', 'New'"):

@@ -1,7 +1,10 @@
 """Public data sets put more than a header and rows in a file. Only the observations may be fitted."""
 
+import csv
 import datetime as dt
+import io
 import pickle
+from random import Random
 
 import numpy as np
 import pandas as pd
@@ -52,6 +55,10 @@ FORMS = {
     "two rows of codes": "sasdate,x,y\nfactors,0,1\ntransform,5,5\n" + rows("{x}/1/2020,{x},{y}"),
     "tickers": "Price,y,x\nTicker,7203.T,7203.T\nDate,,\n" + rows("2024-01-0{x},{y},{x}"),
     "units": NAMED.replace("y\n", "y\n,m2,kg\n", 1),
+    "codes above words": NAMED.replace("y\n", "y\nTransform:,5,5\n", 1),
+    "a survey's questions": DATED.replace("y\n2", "y\nStart date,How many of 5?,Rate it from 1 to 10\n2"),
+    "names in NumPy's comment": "# x,y\n" + rows("{x},{y}"),
+    "empty rows": NAMED.replace("\ns3", "\n\n,,\ns3") + "\n\n",
     "no units": NAMED.replace("y\n", "y\n,-,-\n", 1),
     "joined files": CLEAN.replace("\n3", "\nx,y\n3"),
     "double line ends": NAMED.replace("\n", "\r\r\n"),
@@ -92,6 +99,7 @@ def test_agencies_marks_are_missing_even_if_they_are_most_cells(save, table, mar
 def test_the_missing_value_that_a_file_declares(save, table):
     text = "# Missing months are shown by -99.99 or -999.\nx,y\n1,  -99.99\n2,-999.00\n3,-99\n"
     assert table(save(text))["y"] == [None, None, -99]
+    assert table(save(text + "\nLater\nx,y\n1,-99.99\n"), section=2)["y"] == [None]
     assert table(save(text.replace("Missing", "Cold")))["y"] == [-99.99, -999, -99]
 
 
@@ -103,6 +111,10 @@ def test_the_missing_value_that_a_file_declares(save, table):
         ("shop,x,y\n" + "Total,1,2\nMen,2,3\n" * 2, ["Total", "Men"] * 2),
         ("shop,x,y\n1,1,2\n2,2,3\n3,2,3\nX,2,4\nMT,3,1\n", ["1", "2", "3", "X", "MT"]),
         ("shop,x,y\nPoor,1,2\nAverage,2,3\nNotes,3,5\n", ["Poor", "Average", "Notes"]),
+        ("shop,ok\na,TRUE\n\nb,FALSE\n\nc,TRUE\n", ["a", "b", "c"]),
+        ("shop,sex,y\na,m,1\nb,f,2\n\nc,m,\n", ["a", "b", "c"]),
+        ("x,shop\n1,a\n2,b\n,\n,c\n3,d\n", ["a", "b", "c", "d"]),
+        (NAMED + ",6,12\n", ["s1", "s2", "s3", "s4", "s5", None]),
         ('shop,x,y\n"a\n\n# b\nTotal",1,2\nc,2,3\n', ["a\n\n# b\nTotal", "c"]),
     ],
 )
@@ -116,6 +128,19 @@ def test_odd_observations_are_kept(blocks, save, table, text, shops):
         (DATED + "Average,3,6\n", "row of totals.*'Average,3,6'"),
         (DATED.replace("\n2024-01-03", "\nSubtotal,3,6\n2024-01-03") + "Subtotal,12,24\n", "row of totals"),
         (NAMED + "Mean,3,6\n", "row of totals"),
+        (NAMED + "Mean,3,6\nSD,1.6,3.1\n,,\n,,\n,,\n", "row of totals.*Mean"),
+        (NAMED + "Total (all shops),15,30\n", "row of totals"),
+        (NAMED + "s5 Total,5,10\n", "row of totals"),
+        (NAMED + ",15,30\n", "row of totals"),
+        (NAMED + "All,15,30\n", "row of totals"),
+        (DATED + "\n,,30\n", "row of totals"),
+        (DATED + "SD,1.6,3.1\n", "starts with a word"),
+        (DATED.replace("\n2024-01-02", "\nQ1 average,3,6\n2024-01-02"), "row of totals"),
+        (DATED.replace("\n2024-01-02", "\nSo far,3,6\n2024-01-02"), "starts with a word"),
+        (DATED + "Later,,\n" + DATED, "several tables"),
+        (NAMED + "Later,,\n" + NAMED, "several tables"),
+        (NAMED + "\ns6,6 kg,7 kg\n", "must be numbers.*'7 kg'"),
+        (NAMED + "\ns6,n.d.,n.d.\ns7,1,2\n", r"must be numbers.*'n\.d\.'"),
         ("id,shop,x,y\n" + rows("{x},s{x},{x},{y}") + "6,Total,15,30\n", "row of totals"),
         (DATED + "Std. dev.,1.6,3.1\n", r"'Std\. dev\.,1\.6,3\.1'.*starts with a word"),
         (DATED.replace("y\n2", "y\nWeight,1,1\n2"), "'Weight,1,1'.*starts with a word"),
@@ -152,11 +177,31 @@ def test_a_stray_quote_swallows_no_rows(blocks, save, table, notes, late):
         table(save(text), ["x", "y"])
 
 
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_no_rule_about_notes_loses_a_row_of_a_sparse_table(save, table, monkeypatch, separator, quoting):
+    random = Random(separator + str(quoting))
+    words = ["New York", "ZA", "Smith, J", 'o"k', "two\nlines", "12 Main St", "a;b"]
+    kinds = [words, [True, False], range(-5, 50), [0.5, -1.25], [dt.date(2024, 1, day) for day in (2, 30)]]
+    for _ in range(25):
+        columns = [random.choice(kinds) for _ in range(random.randint(1, 5))]
+        columns.insert(random.randint(0, len(columns)), random.choice(kinds[1:]))
+        cells = [[random.choice([None, random.choice(kind)]) for kind in columns] for _ in range(30)]
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter=separator, quoting=quoting)
+        writer.writerows([[f"v{i}" for i in range(len(columns))], *cells])
+        monkeypatch.setattr("jaxols.files.delimited.BLOCK_SIZE", random.choice([50, 2**22]))
+        used = [i for i, kind in enumerate(columns) if kind is not words]
+        got = zip(*table(save(text.getvalue()), [f"v{i}" for i in used]).values(), strict=True)
+        want = (tuple(row[i] for i in used) for row in cells)
+        assert [row for row in got if set(row) != {None}] == [row for row in want if set(row) != {None}]
+
+
 def test_each_section_can_be_chosen(blocks, save, table):
     path = save(SECTIONS)
     assert table(path, ["x", "y"], section=1) == XY
     assert table(path, section=2) == {"column1": [2020], "x": [15], "y": [31]}
-    with pytest.raises(ValueError, match="section is 3, but .* holds 2 tables"):
+    with pytest.raises(ValueError, match=r"section is 3, but .* holds 2 tables"):
         table(path, section=3)
 
 

@@ -123,6 +123,10 @@ def test_keys_stay_as_typed(column, cells):
     assert column(cells, "key") == cells
 
 
+def test_a_no_break_space_makes_no_new_key(column):
+    assert column(["New\u00a0York", "New York"], "key") == ["New York"] * 2
+
+
 def test_keys_become_numbers_when_nothing_is_lost(column):
     assert column(["10", "9", "NA"], "key") == [10, 9, None]
     assert column(["10", "0.5"], "key") == [10.0, 0.5]
@@ -138,6 +142,8 @@ def test_thousands_or_decimals(column, read):
     with pytest.raises(ValueError, match=r"'1\.234'.*--thousands"):
         column(["1.234", "5"], separator=";")
     assert read("a;b\n1.234;0,5\n", ["a"]) == {"a": [1234]}
+    with pytest.raises(ValueError, match=r"'1\.234'.*--thousands"):
+        read('a,b\n1.234,"0,5"\n', ["a"])
     with pytest.raises(ValueError, match=r"mixes.*'0\.5'.*'1,5'"):
         column(["0.5", "1,5"])
     with pytest.raises(ValueError, match=r"'0\.5'"):
@@ -152,6 +158,9 @@ def test_day_or_month(column):
     assert column(cells, date_format="month-first") == [dt.date(2024, 1, 2), dt.date(2024, 3, 2)]
     assert column(cells, date_format="text") == cells
     assert column(["196307"], date_format="%Y%m") == [dt.date(1963, 7, 1)]
+    assert column(["1-5-20"], date_format="%d-%m-%y") == [dt.date(2020, 5, 1)]
+    with pytest.raises(ValueError, match="'soon'"):
+        column(["2020_01", "2020_02", "soon"], date_format="%Y_%m")
     assert column(["10001"], date_format="%Y%m") == [10001]
     with pytest.raises(ValueError, match="'2024-02-30'"):
         column(["2024-01-30", "2024-02-30", "2024-03-30"])
@@ -196,6 +205,10 @@ def test_a_spelling_of_a_date(column, cell, moment):
         (["2024-01-05", "2024-01-06", *["unknown"] * 9], "'unknown'"),
         (["2024-01-05 10:00 EST"], "EST"),
         (["2024-01-05"] * 3 + ["7"], "'7'"),
+        (["2024-01-05"] * 9 + ["unknown", "pending"], "'unknown'"),
+        (["5 janv. 2020", "6 févr. 2020"], "may be a date"),
+        (["2020-1", "2020-2"], "may be a date"),
+        (["1-5-20", "1-25-20"], "may be a date"),
     ],
 )
 def test_dates_never_silently_become_a_factor(column, cells, message):

@@ -1,13 +1,10 @@
-"""Workbooks and Stata files, copied to the formats that the other readers know."""
+"""A sheet has titles, totals and numbers typed as text, just as a text file does, so it is read as one."""
 
 import csv
 import io
-import struct
 import zipfile
 import zlib
 from typing import Any
-
-import pyarrow as pa
 
 from jaxols.files.cells import Form, form_of, holds_value
 from jaxols.files.locating import File
@@ -51,7 +48,6 @@ def _as_text(cell: object, mark: str) -> str:
 
 
 def sheet_as_csv(file: File, settings: Settings) -> File:
-    """A sheet has titles, totals and numbers typed as text, just as a text file does, so it is read as one."""
     sheets = _sheets(file, settings.sheet)
     tables = [name for name, rows in sheets.items() if any(holds_value(list(map(str, row))) for row in rows)]
     if len(tables) > 1:
@@ -65,23 +61,3 @@ def sheet_as_csv(file: File, settings: Settings) -> File:
     text = io.StringIO()
     csv.writer(text).writerows([_as_text(cell, mark) for cell in row] for row in rows)
     return File.copied(io.BytesIO(text.getvalue().encode()), file.label)
-
-
-def stata_as_parquet(file: File) -> File:
-    import pandas as pd
-
-    try:
-        with file.path.open("rb") as stream:
-            has_tags = stream.read(1) == b"<"
-            stream.seek(-12, io.SEEK_END)
-            if has_tags and stream.read() != b"</stata_dta>":
-                raise ValueError("its end is missing")
-            stream.seek(0)
-            frame = pd.read_stata(stream)
-    except (ValueError, OSError, LookupError, struct.error) as error:
-        raise file.damaged(error) from None
-    for name in frame.select_dtypes("category"):  # values without a label stay numbers, among the others' text
-        frame[name] = frame[name].cat.rename_categories(str)
-    copy = pa.BufferOutputStream()
-    frame.to_parquet(copy, index=False)
-    return File.copied(pa.BufferReader(copy.getvalue()), file.label)
