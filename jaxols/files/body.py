@@ -1,5 +1,6 @@
 """The rows below a header: observations, and the comments, totals, footnotes and further tables among them."""
 
+import functools
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -17,11 +18,14 @@ _FEW = 10  # more words than this among numbers are labels too, not slips
 LAST_ROWS = 3  # among words, "Mean" is a summary only this near the end
 
 
+@functools.lru_cache(16)
 def odd_labels(layout: Layout) -> str:
     """A pattern that finds the labels of all the rows that `Body` must see. Others can only be observations."""
     name = re.escape(layout.names[layout.label_column] or "#")
-    words = rf"|^\D+$|\b{_SUMMARY}\b" if layout.labels_are_values else ""
-    return rf"(?i)^\s*(#|{_NOTE}|({name}|{_TOTAL})\s*$){words}"
+    if layout.labels_are_values:
+        return rf"(?i)^\s*(#|{_NOTE}|{name}\s*$)|^\D+$|\b{_SUMMARY}\b"
+    total_is_key = sum(bool(re.fullmatch(f"(?i){_TOTAL}", row[layout.label_column])) for row in layout.sample) > 1
+    return rf"(?i)^\s*(#|{_NOTE}|({name if total_is_key else f'{name}|{_TOTAL}'})\s*$)"
 
 
 class Body:

@@ -117,9 +117,11 @@ class _Stored:
         return _without_views(column)
 
     def field(self, name: str) -> pa.Field:
-        kind = self.schema.field(name).type
-        metadata = _LISTED_ORDER if self.pandas_type(name) == "categorical" and pa.types.is_dictionary(kind) else None
-        return pa.field(name, self.restored(name, pa.nulls(0, kind)).type, metadata=metadata)
+        stored = self.schema.field(name)
+        is_enum = any(key.startswith(b"_PL_ENUM") for key in stored.metadata or {})  # older polars marks it only so
+        is_listed = pa.types.is_dictionary(stored.type) and (is_enum or self.pandas_type(name) == "categorical")
+        kind = self.restored(name, pa.nulls(0, stored.type)).type
+        return pa.field(name, kind, metadata=_LISTED_ORDER if is_listed else None)
 
 
 def _common(kinds: Collection[pa.DataType]) -> pa.DataType:

@@ -18,7 +18,7 @@ _HEADER_LABEL = re.compile(r"(?i).*:|transform|t?codes?|factors|ticker|units?")
 _CODES_LABEL = re.compile(r"(?i)transform:")  # among words, the others may be keys
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     separator: str
     title: str

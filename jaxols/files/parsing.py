@@ -136,9 +136,8 @@ class _Parser:
         has_spaced_quotes = b'"' in text and any(_matching(column, '^ +"') for column in columns.values())
         if has_line_breaks or has_spaced_quotes:
             return None
-        return _Parsed(
-            [columns[name] for name in self._wanted], ends, self._odd_lines(text, columns[self._label], ends)
-        )
+        odd_lines = self._odd_lines(text, columns[self._label], ends)
+        return _Parsed([columns[name] for name in self._wanted], ends, odd_lines)
 
     def _odd_lines(self, text: bytes, labels: pa.Array, ends: list[int]) -> list[dict[int, str]]:
         """Of each block: the lines with odd labels, the empty ones and those just below them, and the last few."""
