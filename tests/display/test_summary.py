@@ -63,3 +63,21 @@ def test_windows_name_problems_but_not_the_warm_up(groups):
     assert "27 ok, 1 collinear, 20 too_few_rows" in text
     assert "b / 11" in text
     assert "a / 0" not in text
+
+
+def test_case_64_a_collinear_term_among_many_is_named(rng):
+    columns = {f"x{j}": rng.normal(size=200) for j in range(70)}
+    data = {**columns, "total": columns["x3"] + columns["x4"], "y": rng.normal(size=200), "g": np.arange(200) % 2}
+    assert "Not estimated: total\n" in str(jaxols.fit("y ~ . - g", data).summary()) + "\n"
+    assert "Not estimated: total in 2 fits" in str(jaxols.fit("y ~ x3 + x4 + total", data, by="g").summary())
+
+
+def test_the_settings_that_shape_a_result_are_shown(groups):
+    data = groups(["a", "b"])
+    data = data.assign(firm=np.r_[np.arange(12) % 3, np.arange(12) % 4], t=np.arange(24))
+    text = str(
+        jaxols.fit("y ~ x", data, by="g", cov=jaxols.Cluster("firm"), unit="firm", time="t", min_obs=5).summary()
+    )
+    assert "clustered by firm (3 to 4 clusters)\nunit: firm; time: t; min_obs: 5" in text
+    text = str(jaxols.rolling("y ~ x", data, by="g", window=8, min_obs=4, lag=2, halflife=3).summary())
+    assert "min_obs: 4\nWindow: 8 rows; half-life: 3 rows; lag: 2" in text

@@ -1,6 +1,7 @@
 """What a summary says: R's table for a few fits, the spread of many, and which went wrong."""
 
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,16 @@ def _of_groups(fit: TableFit) -> Summary:
     return Summary([title, *body, [_rows_used(fit), *_statuses(fit)]], is_abridged)
 
 
+def _span(value: Any) -> str:
+    is_rows = isinstance(value, Real) and not isinstance(value, np.timedelta64)
+    return counted(value, "row") if is_rows else str(value)
+
+
 def _of_windows(fit: Any) -> Summary:
-    count, window = len(fit.status), fit.window
-    size = "expanding" if window is None else counted(window, "row") if isinstance(window, int) else window
-    title = [*_title(fit, counted(count, "window")), f"Window: {size}" + f", in order of {fit.time}" * bool(fit.time)]
+    count, span = len(fit.status), "expanding" if fit.window is None else _span(fit.window)
+    rule = f"Window: {span}" + f", in order of {fit.time}" * bool(fit.time)
+    rule += f"; half-life: {_span(fit.halflife)}" * (fit.halflife is not None) + f"; lag: {fit.lag}" * bool(fit.lag)
+    title = [*_title(fit, counted(count, "window")), rule]
     last = np.arange(max(count - _FIRST_LISTED, 0), count)
     listing: Paragraph = [f"The last {counted(len(last), 'row')}:", _listing(fit, last)]
     absent = fit._table.values.absent
@@ -61,6 +68,7 @@ def premia_summary(result: Any) -> Summary:
     title = [
         f"Fama-MacBeth: {periods.formula}",
         f"{counted(len(periods.status), 'period')} of {periods.by[0]}; standard errors: {errors}",
+        *_panel_and_least(periods),
     ]
     table = _estimates(result.terms, result.coef, result.std_error, result.t_value, result.p_value)
     rows = [[*row, f"{count:,}"] for row, count in zip(table.rows, result.n_periods, strict=False)]
@@ -69,20 +77,45 @@ def premia_summary(result: Any) -> Summary:
         *_more_terms(result.terms),
         _LEGEND,
     ]
-    return Summary([title, body, [_rows_used(periods), *_statuses(periods)]], len(result.terms) > _MOST_TERMS)
+    left_out = [f"Left out for too few rows: {counted(result.n_left_out, 'period')}"] * bool(result.n_left_out)
+    return Summary(
+        [title, body, [_rows_used(periods), *left_out, *_statuses(periods)]], len(result.terms) > _MOST_TERMS
+    )
 
 
-def _errors(cov: Any) -> str:
+def _errors(cov: Any, sums_by_time: bool = False) -> str:
     if isinstance(cov, Cluster):
         return f"clustered by {' and '.join(cov.by)}"
-    return f"Newey-West, {counted(cov.lags, 'lag')}" if isinstance(cov, HAC) else cov
+    name = "Driscoll-Kraay" if sums_by_time else "Newey-West"
+    return f"{name}, {counted(cov.lags, 'lag')}" if isinstance(cov, HAC) else cov
 
 
 def _title(fit: Labelled, extent: str) -> list[str]:
     weights, responses = fit._table.request.weights, len(fit.responses)
     extent += f" by {', '.join(fit.by)}" * bool(fit.by) + f", {responses:,} responses" * (responses > 1)
     weighted = f"; weights: {weights}" * bool(weights)
-    return [f"Least squares: {fit.formula}", f"{extent}{weighted}; standard errors: {_errors(fit.cov)}"]
+    errors = _errors(fit.cov, sums_by_time=fit._fitted.estimates.df_test is not None)
+    errors += _clusters(fit) if isinstance(fit.cov, Cluster) else ""
+    return [f"Least squares: {fit.formula}", f"{extent}{weighted}; standard errors: {errors}", *_panel_and_least(fit)]
+
+
+def _clusters(fit: Labelled) -> str:
+    counts = fit.df_test[fit.nobs > 0] + 1
+    if not len(counts):
+        return ""
+    extent = f"{counts.min():,} to " * bool(counts.min() < counts.max()) + counted(counts.max(), "cluster")
+    return f" ({extent}{' in the smaller way' * (len(fit.cov.by) > 1)})"
+
+
+def _panel_and_least(fit: Labelled) -> list[str]:
+    request = fit._table.request
+    settings = {
+        "unit": ", ".join(request.unit) * (request.unit != request.by),
+        "time": request.time if isinstance(fit, TableFit) and request.time not in request.by else "",
+        "min_obs": fit.min_obs,
+    }
+    line = "; ".join(f"{name}: {value}" for name, value in settings.items() if value)
+    return [line] * bool(line)
 
 
 def _more_terms(terms: list[str]) -> list[str]:
@@ -162,6 +195,14 @@ def _rows_used(fit: TableFit) -> str:
     return f"Rows{over}: {int(fit.nobs.sum()):,} used, {dropped:,} dropped{why}"
 
 
+def _lost_terms(fit: Labelled, status: Status) -> list[str]:
+    lost = np.isnan(fit.coef[fit.status == status]).sum(0)
+    terms, is_one_fit = fit.terms, len(fit.status) == 1
+    named = [terms[j] + ("" if is_one_fit else f" in {counted(lost[j], 'fit')}") for j in np.flatnonzero(lost)]
+    more = f" and {counted(len(named) - _MOST_NAMED, 'more term')}" * (len(named) > _MOST_NAMED)
+    return [f"    Not estimated: {'; '.join(named[:_MOST_NAMED])}{more}"] * bool(named)
+
+
 def _statuses(fit: Labelled, expected: Collection[Status] = ()) -> list[str]:
     counts = np.bincount(fit.status, minlength=len(Status))
     present = [status for status in Status if counts[status]]
@@ -174,4 +215,5 @@ def _statuses(fit: Labelled, expected: Collection[Status] = ()) -> list[str]:
             names = labels.names_of(fit, np.flatnonzero(fit.status == status)[:_MOST_NAMED])
             more = f" and {counts[status] - len(names):,} more" * bool(counts[status] > len(names))
             lines += [f"    {'; '.join(names)}{more}"] * any(names)
+            lines += _lost_terms(fit, status) if status in (Status.COLLINEAR, Status.MISSING_LEVEL) else []
     return lines

@@ -1,24 +1,30 @@
 """A table in parts, as the solver sees it: a pass is the sum of the parts' passes."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
+from jaxols.formulas import coding as codings
+from jaxols.formulas import columns
+from jaxols.formulas import design as designs
+from jaxols.formulas.design import Origin
+from jaxols.formulas.factors import Categorical, Factor
+from jaxols.formulas.parsing import Formula
+from jaxols.formulas.reach import NeedsWholeTable
 from jaxols.inference.basis import Model
+from jaxols.inference.covariance import Covariance
 from jaxols.inference.fitting import Fitted, fit_layout
 from jaxols.layouts.grouped import gram_of_cells
 from jaxols.layouts.host import HostLayout
+from jaxols.messages import quoted
+from jaxols.runtime import memory
 from jaxols.runtime.chunks import collect
 from jaxols.runtime.context import Tree
 from jaxols.solver.driver import Terms
-from jaxols.tables import coding as codings
-from jaxols.tables import columns, keys
-from jaxols.tables import design as designs
-from jaxols.tables.design import Origin
-from jaxols.tables.expressions import Categorical, Factor
-from jaxols.tables.formula import Formula
+from jaxols.tables import keys
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import Request
 from jaxols.tables.streaming import transforms, workers
@@ -31,7 +37,7 @@ def refuse(what: str) -> NoReturn:
     raise ValueError(
         f"{what} needs all of a group's rows together, but this table is read a part at a time. "
         "Load it into memory first."
-    )
+    ) from None
 
 
 class _Layout(HostLayout):
@@ -63,14 +69,14 @@ class _Layout(HostLayout):
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         refuse("the order of rows")
 
-    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[str]) -> Tree:
+    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[str], lags: int = 0) -> Tree:
         held: list[tuple[pa.Table, np.ndarray]] = []
         for part in self.parts.map(workers.cluster_sums, (self.plan, scores, state, tuple(labels))):
             held += [part] if len(part[0]) or not held else []
             if sum(len(cells) for cells, _ in held[1:]) > len(held[0][0]):
                 held = [_same_cells_added(held)]
         cells, sums = _same_cells_added(held)
-        return gram_of_cells(self.spec, self.fits, cells[0].to_numpy(), sums)
+        return gram_of_cells(self.spec, self.fits, cells[0].to_numpy(), sums, lags)
 
 
 def _same_cells_added(parts: list[tuple[pa.Table, np.ndarray]]) -> tuple[pa.Table, np.ndarray]:
@@ -85,25 +91,30 @@ class Streamed:
 
     def __init__(self, request: Request, parts: Parts, names: list[str], rows_of: Reader | None = None) -> None:
         self.request, self.parts, self.names, formula = request, parts, names, request.formula
-        self.state = transforms.learn([*formula.responses, *formula.factors], parts)
-        self._reader, self._responses = Reader(request, self.state, rows_of), len(formula.responses)
+        self.learnt = transforms.learn(request, parts)
+        self._reader, self._responses = Reader(request, self.learnt, rows_of), len(formula.responses)
         self._levels: dict[Factor, pa.Array] = {}
         self._first: FirstPasses | None = None
         self.origins: designs.Origins = {}
         self._kinds: Any = None
         self._has_rows = False  # an empty part may not know the types of its columns
         registry, sizes, complete = Registry(), np.zeros(1, np.intp), True
+        untested = []
 
         for found in parts.map(workers.survey, self._reader):
             groups = registry.number(found.keys, len(found.sizes))
             sizes = grown(sizes, registry.count)
             sizes[groups] += found.sizes
             self._learn(found, groups, registry.count)
+            untested += [found.untested] if found.sizes.sum() else []
             complete &= found.first is not None
             if complete and found.first is not None:
                 self._first = self._first or FirstPasses(self._spec(1))
+                memory.check_fits(self._first.spec.terms, registry.count * self._responses)
                 self._first.add(self._fits_of(groups), found.first)
 
+        if len(untested) > 1 and (doubtful := set.intersection(*untested)):
+            raise NeedsWholeTable(f"{quoted(min(doubtful))}, which may depend on other rows,")
         self.keys, order = registry.sorted()
         self.group_count, self.sizes = registry.count, sizes[order]
         self.spec = self._spec(self.group_count * self._responses)
@@ -120,7 +131,8 @@ class Streamed:
         return (groups[:, None] * self._responses + np.arange(self._responses)).reshape(-1)
 
     def _spec(self, fits: int) -> Any:
-        self.coding = codings.learn(self.request.formula, self._kinds.factors, self._levels, fits)
+        check_size = partial(memory.check_fits, fits=fits, robust=self.request.cov != "classical")
+        self.coding = codings.learn(self.request.formula, self._kinds.factors, self._levels, check_size)
         return designs.spec_of(self.coding, self._kinds)
 
     def _learn(self, found: Survey, groups: np.ndarray, count: int) -> None:
@@ -136,16 +148,12 @@ class Streamed:
             both = columns.union(factor.name, self._levels[factor], levels)
             order = kind.levels.labels
             self._levels[factor] = order.filter(columns.positions_in(both, order) >= 0) if same_order else both
-            if len(both) > codings.MAX_TERMS + 1:
+            if len(both) > memory.MAX_TERMS + 1:
                 self._spec(1)  # refuses the design now, not after the whole table
         for name, (values, ticks) in found.origins.items():
             known = grown(self.origins.get(name, Origin(np.full(1, np.nan), ticks)).values, count, np.nan)
             known[groups] = np.where(np.isnan(known[groups]), values, known[groups])
             self.origins[name] = Origin(known, ticks)
-
-    @property
-    def sample(self) -> Frame:
-        return self.parts.sample()
 
     def fit(self) -> Fitted:
         first, self._first_pass = self._first_pass, None
@@ -157,12 +165,15 @@ class Streamed:
         layout = _Layout(self.parts, self._plan, int(self.sizes.sum()), first.frame.shift)
         return fit_layout(layout, first, self.request.cov, self.units)
 
-    def ordered_layout(self) -> NoReturn:
+    def in_sequence(self) -> NoReturn:
         refuse("diagnostics()")
 
     def per_row(self, terms: Terms, model: Model) -> Iterator[tuple[Frame, Tree]]:
         return self.parts.map(workers.per_row, (self._plan, terms, model))
 
-    def on_same_rows(self, formula: Formula) -> "Streamed":
-        request = self.request._replace(formula=formula, cov="classical")
-        return Streamed(request, self.parts, self.names, self._reader)
+    def on_same_rows(self, formula: Formula, cov: Covariance) -> "Streamed":
+        try:
+            transforms.check(formula)
+            return Streamed(self.request._replace(formula=formula, cov=cov), self.parts, self.names, self._reader)
+        except NeedsWholeTable as obstacle:
+            refuse(str(obstacle))

@@ -2,20 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from jaxols.formulas import adapter
+from jaxols.formulas.factors import Categorical, Factor, Numeric
+from jaxols.formulas.parsing import Formula
+from jaxols.formulas.values import Values
 from jaxols.messages import quoted
-from jaxols.runtime.memory import physical_memory
-from jaxols.tables.expressions import Categorical, Factor, Numeric
-from jaxols.tables.formula import Formula
-from jaxols.tables.reading import Values
-
-MAX_TERMS = 5000
-_BYTES_PER_ENTRY = 32  # four float64 matrices for each fit
 
 
 class Part(NamedTuple):
@@ -78,60 +75,38 @@ def _structure(formula: Formula, spans: Mapping[Factor, bool]) -> list[list[tupl
     """Products of (factor, whether it leaves out a level) that keep the design of full rank, by formulaic's rule."""
     if not any(spans.values()):
         return [[(factor, False) for factor in term] for term in formula.terms]
-    import formulaic
-    import pandas as pd
-    from formulaic.materializers.types import FactorValues
-    from formulaic.parser.types import Factor as Symbol
-    from formulaic.parser.types import Term
-
-    alias = {factor: f"f{i}" for i, factor in enumerate(spans)}
-    stand_ins = {alias[f]: FactorValues(np.ones(1), kind="numerical", spans_intercept=s) for f, s in spans.items()}
-    terms = [Term([Symbol("1", eval_method="literal")])] * formula.intercept
-    terms += [Term([Symbol(alias[factor], eval_method="lookup") for factor in term]) for term in formula.terms]
-    matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(pd.DataFrame(index=[0]), context=stand_ins)
-    factor_of = {name: factor for factor, name in alias.items()}
-    scoped = [term for row in matrix.model_spec.structure for term in row.scoped_terms if term.factors]
-    return [[(factor_of[part.factor.expr], part.reduced) for part in term.factors] for term in scoped]
+    factors = list(spans)
+    number = {factor: i for i, factor in enumerate(factors)}
+    terms = [[number[factor] for factor in term] for term in formula.terms]
+    products = adapter.full_rank_products(terms, formula.intercept, list(spans.values()))
+    return [[(factors[i], reduced) for i, reduced in product] for product in products]
 
 
 def _part(factor: Factor, values: Numeric | Categorical, levels: pa.Array | None, reduced: bool) -> Part:
     if isinstance(values, Numeric):
         names = [factor.name] if values.fields is None else [f"{factor.name}[{field}]" for field in values.fields]
         return Part(factor, names[reduced:], None, int(reduced))
-    import pandas as pd
-    from formulaic.transforms import encode_contrasts
-
     assert levels is not None
-    labels = levels.to_pylist()
     try:
-        coded: Any = encode_contrasts(
-            pd.Categorical(labels, labels), values.contrasts, levels=labels, reduced_rank=reduced, output="numpy"
-        )
+        return Part(factor, *adapter.contrast_table(factor.name, levels.to_pylist(), values.contrasts, reduced))
     except (ValueError, TypeError) as error:
         raise ValueError(f"cannot code {quoted(factor.name)}: {error}") from error
-    about = coded.__formulaic_metadata__
-    names = [about.format.format(name=factor.name, field=field) for field in about.column_names]
-    return Part(factor, names, np.ascontiguousarray(np.asarray(coded, float).T))
 
 
-def _check_size(widths: Mapping[str, int], terms: int, fits: int) -> None:
-    needed, available = fits * (terms + 1) ** 2 * _BYTES_PER_ENTRY, physical_memory()
-    if terms <= MAX_TERMS and (needed <= available or not widths):
-        return
-    widest = max(widths, key=widths.__getitem__)
-    limit = f"the limit is {MAX_TERMS:,}"
-    if terms <= MAX_TERMS:
-        limit = f"for {fits:,} fits that needs {needed / 1e9:,.0f} GB of memory, of {available / 1e9:,.0f} GB here"
-    raise ValueError(
-        f"the design is too large: {quoted(widest)} makes {widths[widest]:,} of its {terms:,} terms, and {limit}. "
-        "To fit each level apart, make it a key with by."
-    )
+def _advice_on_size(widths: Mapping[str, int]) -> str:
+    widest = max(widths, key=widths.__getitem__, default="")
+    if widths.get(widest, 0) < 2:
+        return "Use fewer terms, or fit some of the groups at a time."
+    return f"{quoted(widest)} makes {widths[widest]:,} of the terms. To fit each level apart, make it a key with by."
 
 
 def learn(
-    formula: Formula, values: Mapping[Factor, Numeric | Categorical], levels: dict[Factor, pa.Array], fits: int
+    formula: Formula,
+    values: Mapping[Factor, Numeric | Categorical],
+    levels: dict[Factor, pa.Array],
+    check_size: Callable[..., None],
 ) -> Coding:
-    """`fits` is how many fits will hold their matrices at once."""
+    """`check_size` is one of the checks in `runtime.memory`, lacking only the number of terms and the advice."""
     structure = _structure(formula, {factor: values[factor].spans_intercept for factor in formula.factors})
 
     def width(factor: Factor, reduced: bool) -> int:
@@ -139,7 +114,7 @@ def learn(
         return max(0, (len(found.parts) if isinstance(found, Numeric) else len(levels[factor])) - reduced)
 
     widths = {":".join(f.name for f, _ in product): math.prod(width(*p) for p in product) for product in structure}
-    _check_size(widths, sum(widths.values()) + formula.intercept, fits)
+    check_size(sum(widths.values()) + formula.intercept, advice=_advice_on_size(widths))
     products = [
         [_part(factor, values[factor], levels.get(factor), reduced) for factor, reduced in product]
         for product in structure
