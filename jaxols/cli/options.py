@@ -6,13 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-MODEL, ERRORS, WINDOW, OUTPUT, READING = (
-    "Model",
-    "Standard errors",
-    "Window",
-    "Output",
-    "Reading text files and workbooks",
-)
+MODEL, ERRORS, WINDOW, OUTPUT, READING = "Model", "Standard errors", "Window", "Output", "Reading text and workbooks"
 
 
 def _flag(panel: str, value: str, text: str, *names: str) -> Any:

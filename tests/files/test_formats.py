@@ -107,6 +107,13 @@ def test_an_index_is_not_a_term(tmp_path, suffix, name):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_a_treatments_sign_follows_its_categories(tmp_path, suffix):
+    arms = pd.Categorical(["drug", "drug", "placebo", "placebo"], ["placebo", "drug"])
+    WRITERS[suffix](pd.DataFrame({"arm": arms, "y": [5, 6, 1, 2]}), path := tmp_path / f"a.{suffix}")
+    close(jaxols.fit("y ~ arm", path).tidy()["coef"], [1.5, 4])
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
 def test_categories_and_periods_are_as_pandas_held_them(tmp_path, suffix):
     frame = pd.DataFrame(
         {
