@@ -15,7 +15,7 @@ from jaxols.files.cells import MARKS, NUMBERS, Form, form_of
 from jaxols.files.names import Wanted
 from jaxols.files.settings import NO_DATES, Settings, option
 from jaxols.files.survey import Seen, Survey, Trait, texts_of
-from jaxols.messages import quoted
+from jaxols.messages import printable, quoted
 
 
 class Conversion(NamedTuple):
@@ -134,35 +134,37 @@ def _moment(cell: str, day_first: bool) -> datetime | None:
     return dates.moment_of(parts, day_first) if parts else None
 
 
-def _not_a_date(holds: str, odd: Seen) -> ValueError:
+def _or_as_text(want: Wanted) -> str:
+    name = want.name if want.name.isidentifier() else f"`{want.name}`"
+    purpose = "to keep the text," if want.is_key else f"for a factor, write C({printable(name)}) and"
+    return f"or {purpose} give {option('date_format', NO_DATES)}"
+
+
+def _not_a_date(want: Wanted, odd: Seen) -> ValueError:
     return ValueError(
-        f"{holds} dates, but {odd} cannot be read as one. Correct it; or if it stands for a missing value, give "
-        f"{option('missing', odd.example)}; or to read no dates, {option('date_format', NO_DATES)}"
+        f"column {quoted(want.column)} holds dates, but {odd} cannot be read as one. Correct it; or if it stands for "
+        f"a missing value, give {option('missing', odd.example)}; {_or_as_text(want)}"
     )
 
 
 def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | None:
     forms, seen = survey.forms, survey.seen
     kind = pa.timestamp("us") if Trait.TIMED in seen else pa.date32()
-    if settings.date_pattern and forms and Trait.OFF_PATTERN not in seen:
-        return _by_cell(kind, partial(dates.by_pattern, pattern=settings.date_pattern))
-    if settings.date_format == NO_DATES:
+    if settings.date_format == NO_DATES or not forms:
         return None
+    if settings.date_pattern and Trait.OFF_PATTERN not in seen:
+        return _by_cell(kind, partial(dates.by_pattern, pattern=settings.date_pattern))
+    total = sum(map(survey.count, forms))
+    if settings.date_pattern and not forms <= NUMBERS and 2 * survey.count(Trait.OFF_PATTERN) < total:
+        raise _not_a_date(want, seen[Trait.OFF_PATTERN])
     holds = f"column {quoted(want.column)} holds"
-    if (
-        settings.date_pattern
-        and not forms <= NUMBERS
-        and 2 * survey.count(Trait.OFF_PATTERN) < sum(map(survey.count, forms))
-    ):
-        raise _not_a_date(holds, seen[Trait.OFF_PATTERN])
     if not want.is_key and 2 * survey.count(Trait.LIKE_DATE) > survey.count(Form.WORD):
         raise ValueError(
             f"{holds} {seen[Trait.LIKE_DATE]}, which may be a date. If so, give its pattern, such as %d-%m-%y, as "
-            f"the date format; or to read no dates, {option('date_format', NO_DATES)}"
+            f"the date format; {_or_as_text(want)}"
         )
     count = survey.count(Form.DATE)
-    others = sum(map(survey.count, forms - {Form.DATE}))
-    if others >= (count if want.is_key else 4 * count):
+    if count <= total / (2 if want.is_key else 5):
         return None
 
     failures = {"day-first": Trait.NOT_DAY_FIRST, "month-first": Trait.NOT_MONTH_FIRST}
@@ -172,7 +174,7 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
     if 2 * counts[order] > count and not settings.date_format and Trait.TIMED not in seen:
         return None  # codes that only look like dates
     if odd := seen.get(failures[order]) or next((seen[form] for form in Form if form in forms - {Form.DATE}), None):
-        raise _not_a_date(holds, odd)
+        raise _not_a_date(want, odd)
     if not is_given and not any(counts.values()) and Trait.EITHER_FIRST in seen:
         raise ValueError(
             f"{holds} {seen[Trait.EITHER_FIRST]}, where the day or the month may come first; "
@@ -184,6 +186,6 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
         pattern = re.sub(r"\d+", "%y", re.sub("[A-Za-z]+", lambda name: "%B" if name[0][4:] else "%b", unsure.example))
         raise ValueError(
             f"{holds} {unsure}, where the number may be a day or a year; if it is the year, give "
-            f"{option('date_format', pattern)}; or to read no dates, {option('date_format', NO_DATES)}"
+            f"{option('date_format', pattern)}; {_or_as_text(want)}"
         )
     return _by_cell(kind, partial(_moment, day_first=order == "day-first"))

@@ -51,14 +51,17 @@ def advice(message):
 
 
 def follow(jaxols, path, formula, slopes):
-    suggestions = advice(jaxols("fit", path, formula, status=1).err)
+    message = jaxols("fit", path, formula, status=1).err
+    suggestions = advice(message)
     for (flags, keywords), slope in zip(suggestions, slopes, strict=False):
         if slope == "absent":
             continue
+        if slope is None:
+            formula = "y ~ " + re.search(r"write (C\(x\))", message)[1]
         printed = pd.read_csv(io.StringIO(jaxols("fit", path, formula, *flags, "-o", "-").out))
         for tidy in (printed, fit(formula, Files(path, **keywords)).tidy()):
             if slope is None:
-                assert tidy["term"][1].startswith("x[T.")
+                assert tidy["term"][1].startswith("C(x)[T.")
             else:
                 close(tidy["coef"][1], slope)
     assert len(suggestions) >= len(slopes)
@@ -92,6 +95,13 @@ def test_advice_that_leaves_the_value_to_the_user(jaxols, tmp_path):
     (tmp_path / "b.csv").write_text("x,y\n" + "1,2\n" * 200 + text("{x},{y},0", "x,y,z"))
     assert "--skip N" in jaxols("fit", "b.csv", "y ~ x", status=1).err
     assert "1.97" in jaxols("fit", "b.csv", "y ~ x", "--skip", 201).out
+
+
+def test_advice_about_a_key(jaxols, tmp_path):
+    (tmp_path / "a.csv").write_text(text("2024-02-0{x},{y}") + "2024-02-30,1\n")
+    arguments = ("fit", "a.csv", "y ~ 1", "--by", "x", "-o", "-")
+    flags, _ = advice(jaxols(*arguments, status=1).err)[1]
+    assert pd.read_csv(io.StringIO(jaxols(*arguments, *flags).out))["x"].iloc[-1] == "2024-02-30"
 
 
 def test_advice_about_a_header_of_several_rows(jaxols, tmp_path):
