@@ -221,7 +221,11 @@ def find_layout(text: TextIO, start: int, label: str, settings: Settings) -> Lay
     if not rows:
         raise ValueError(f"{label} is empty" + (f" below line {start}" if start else ""))
 
-    rows = rows if is_exact else rows[_below_titles(rows) :]
+    top = 0 if is_exact else _below_titles(rows)
+    if settings.no_header:  # a sparse observation is no title
+        width = len(rows[top].cells)
+        top = next((i for i, row in enumerate(rows[:top]) if len(row.cells) == width and _holds_value(row)), top)
+    rows = rows[top:]
     value_columns = _value_columns(rows[1:])
     if settings.no_header:
         rows.insert(0, Row([""] * len(rows[0].cells), rows[0].start, rows[0].start))

@@ -207,6 +207,7 @@ def test_each_section_can_be_chosen(blocks, save, table):
 
 def test_without_a_header(save, table):
     assert table(save("\ufeffA title\n" + rows("{x},{y}")), no_header=True) == {"column1": XY["x"], "column2": XY["y"]}
+    assert table(save("1,2,,,\n3,4,5,6,7\n"), no_header=True)["column2"] == [2, 4]
 
 
 @pytest.mark.parametrize("header", ["shop,2023,2024", "shop,x,2024", ",0,1", "shop,2024-01-31,2024-02-29"])
