@@ -11,7 +11,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares 
 import jax
 import numpy as np
 
-from benchmarks import cpu, effects, gpu, measuring, panels, processes, survey
+from benchmarks import cpu, effects, files, gpu, measuring, panels, processes, survey
 
 ON_CPU = [
     cpu.dense,
@@ -24,6 +24,7 @@ ON_CPU = [
     effects.effects,
     processes.startup,
     processes.streaming,
+    files.files,
 ]
 ON_CPU += [survey.arrays, survey.tables, survey.untidy, survey.features, survey.scaling]
 ON_GPU = [gpu.gpu, gpu.gpu_responses, gpu.gpu_from_host]

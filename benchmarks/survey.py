@@ -75,31 +75,6 @@ def tables(rng):
                 jobs.tidy_answer,
             )
         yield processes.command_line(f"command line, csv {size}", path, formula, names)
-        yield from _awkward_csv(rng, Path(folder))
-
-
-def _awkward_csv(rng, folder):
-    import polars as pl
-
-    columns, formula = data.columns(rng, 100_000, 1000, 2)
-    for number, part in enumerate(pl.DataFrame(columns).iter_slices(1000)):
-        part.write_csv(folder / f"part{number}.csv")
-    parts = str(folder / "part*.csv")
-    peer = {"polars-ds": peers.polars_ds(partial(pl.scan_csv, parts), list(columns)[2:])}
-    job = "100 csv files of 1,000 rows, 1,000 groups, 3 terms"
-    yield compare(job, jobs.tidy(formula, parts, "g"), peer, partial(pl.read_csv, parts), jobs.tidy_answer)
-
-    path = folder / "wide.csv"
-    pl.DataFrame(rng.standard_normal((200, 5001))).rename({"column_0": "x"}).write_csv(path)
-
-    def by_numpy():
-        values = pl.read_csv(path).to_numpy()
-        return peers.numpy_inference(peers.with_ones(values[:, :1]), values[:, 1:].T)
-
-    def ours():
-        return jobs.statistics(jaxols.fit("~ x", path, responses="column_*"))
-
-    yield compare("csv of 200 rows, 5,000 responses", ours, {"polars and NumPy": by_numpy}, partial(pl.read_csv, path))
 
 
 def _whole_fits(result):

@@ -24,7 +24,6 @@ MODULES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
     """Python blocks run in order, and so do commands that read the example data."""
-    needs("duckdb")
     needs("polars")
     for folder in ("examples", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

@@ -44,7 +44,7 @@ def _request_for_files(files: Files, call: Call) -> tuple[Request, dict[str, str
 
     def add(name: Any) -> bool:
         column = files.match(name) if isinstance(name, str) and name not in spellings else None
-        if column is None or name in spellings[column]:
+        if column is None or name in spellings.setdefault(column, []):
             return False
         spellings[column].append(name)
         return True

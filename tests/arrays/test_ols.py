@@ -167,6 +167,6 @@ assert "jax" not in sys.modules
 jaxols.ols([[1], [2], [4]], [1, 2, 3]).p_value
 assert not {"pandas", "pyarrow", "formulaic", "narwhals", "typer"} & set(sys.modules)
 jaxols.fit("y ~ x", {"x": [1, 2, 4], "y": [1, 2, 3]}).tidy()
-assert not {"formulaic", "duckdb", "matplotlib"} & set(sys.modules)
+assert not {"formulaic", "python_calamine", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

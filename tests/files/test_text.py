@@ -6,7 +6,6 @@ import unicodedata
 
 import pyarrow as pa
 import pytest
-from helpers import needs
 
 from jaxols.files import Files
 
@@ -17,8 +16,6 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def read(tmp_path):
-    needs("duckdb")
-
     def read(content, names=tuple(VALUES), keys=("shop",), numeric=(), **options):
         path = tmp_path / "data.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -110,6 +107,9 @@ def test_numbers_are_exact(column):
     "cells",
     [
         ["007", "7"],
+        ["7", "007", "0x10"],
+        ["0", "-0"],
+        ["Jan-21", "Feb-21"],
         ["1.10", "1.1"],
         ["1", "1.0"],
         ["NA", "Chad"],
@@ -121,6 +121,10 @@ def test_numbers_are_exact(column):
 )
 def test_keys_stay_as_typed(column, cells):
     assert column(cells, "key") == cells
+
+
+def test_a_no_break_space_makes_no_new_key(column):
+    assert column(["New\u00a0York", "New York"], "key") == ["New York"] * 2
 
 
 def test_keys_become_numbers_when_nothing_is_lost(column):
@@ -138,6 +142,8 @@ def test_thousands_or_decimals(column, read):
     with pytest.raises(ValueError, match=r"'1\.234'.*--thousands"):
         column(["1.234", "5"], separator=";")
     assert read("a;b\n1.234;0,5\n", ["a"]) == {"a": [1234]}
+    with pytest.raises(ValueError, match=r"'1\.234'.*--thousands"):
+        read('a,b\n1.234,"0,5"\n', ["a"])
     with pytest.raises(ValueError, match=r"mixes.*'0\.5'.*'1,5'"):
         column(["0.5", "1,5"])
     with pytest.raises(ValueError, match=r"'0\.5'"):
@@ -152,9 +158,67 @@ def test_day_or_month(column):
     assert column(cells, date_format="month-first") == [dt.date(2024, 1, 2), dt.date(2024, 3, 2)]
     assert column(cells, date_format="text") == cells
     assert column(["196307"], date_format="%Y%m") == [dt.date(1963, 7, 1)]
+    assert column(["1-5-20"], date_format="%d-%m-%y") == [dt.date(2020, 5, 1)]
+    with pytest.raises(ValueError, match="'soon'"):
+        column(["2020_01", "2020_02", "soon"], date_format="%Y_%m")
     assert column(["10001"], date_format="%Y%m") == [10001]
     with pytest.raises(ValueError, match="'2024-02-30'"):
         column(["2024-01-30", "2024-02-30", "2024-03-30"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("01jan2020", "2020-01-01"),
+        ("05mar2020 13:04:05", "2020-03-05 13:04:05"),
+        ("2020m8", "2020-08-01"),
+        ("2020M08", "2020-08-01"),
+        ("2020q3", "2020-07-01"),
+        ("2020-Q4", "2020-10-01"),
+        ("Q2 2020", "2020-04-01"),
+        ("2020h2", "2020-07-01"),
+        ("2020w2", "2020-01-08"),
+        ("2020-W02", "2020-01-06"),
+        ("2024-01", "2024-01-01"),
+        ("08/2020", "2020-08-01"),
+        ("Jan 2024", "2024-01-01"),
+        ("2020 SEPT", "2020-09-01"),
+        ("Mar-99", "1999-03-01"),
+        ("5-Mar-21", "2021-03-05"),
+        ("Friday, January 5, 2024", "2024-01-05"),
+        ("1/23/2024 12:30 AM", "2024-01-23 00:30"),
+        ("23.01.2024 1:30:00 PM", "2024-01-23 13:30"),
+        ("2024/01/23 10:00:00.25 +0130", "2024-01-23 08:30:00.25"),
+        ("2024-01-23 10:00:00 UTC", "2024-01-23 10:00"),
+    ],
+)
+def test_a_spelling_of_a_date(column, cell, moment):
+    want = dt.datetime.fromisoformat(moment)
+    assert column([cell, "NA"]) == [want if ":" in moment else want.date(), None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["Jan-21", "Feb-21"], "a day or a year"),
+        (["21-Jan", "21-Feb"], "a day or a year"),
+        (["2024-01-05", "2024-01-06", *["unknown"] * 9], "'unknown'"),
+        (["2024-01-05 10:00 EST"], "EST"),
+        (["2024-01-05"] * 3 + ["7"], "'7'"),
+        (["2024-01-05"] * 9 + ["unknown", "pending"], "'unknown'"),
+        (["5 janv. 2020", "6 févr. 2020"], "may be a date"),
+        (["2020-1", "2020-2"], "may be a date"),
+        (["1-5-20", "1-25-20"], "may be a date"),
+    ],
+)
+def test_dates_never_silently_become_a_factor(column, cells, message):
+    with pytest.raises(ValueError, match=message):
+        column(cells)
+
+
+@pytest.mark.parametrize("cells", [["0x1F", "0x20"], ["12-34-56", "20-45-77"], ["MARCH1", "DEC1"], ["9:30", "10:30"]])
+def test_codes_stay_text(column, cells):
+    assert column(cells) == cells
 
 
 def test_offsets_are_converted_to_utc(column):
@@ -231,10 +295,9 @@ def test_line_ends_that_change_late(read, first, later):
 
 @pytest.fixture(params=["kept", "read again"])
 def in_pieces(request, monkeypatch):
-    """Pieces of 256 rows, so that early ones are parsed as decimals before a late cell is seen."""
-    needs("duckdb")
-    monkeypatch.setattr("jaxols.files.survey.PIECE_CELLS", 1)
-    monkeypatch.setattr("jaxols.files.survey.KEPT_BYTES", 2**28 if request.param == "kept" else 100)
+    """Pieces of a few hundred rows, so that early ones are parsed as decimals before a late cell is seen."""
+    monkeypatch.setattr("jaxols.files.delimited.BLOCK_SIZE", 1000)
+    monkeypatch.setattr("jaxols.files.text.KEPT_BYTES", 2**28 if request.param == "kept" else 100)
 
 
 @pytest.mark.parametrize(
@@ -265,12 +328,11 @@ def test_a_late_line_break_in_a_cell_repeats_no_row(read):
     rows = 400_000
     text = "n,note\n" + "".join(f"{i}.5,{'a' * 80}\n" for i in range(rows)) + '0.25,"a\nb"\n'
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxols.files.survey.PIECE_CELLS", 2**12)
+        patch.setattr("jaxols.files.delimited.BLOCK_SIZE", 2**18)
         assert read(text, ["n"])["n"] == [*(i + 0.5 for i in range(rows)), 0.25]
 
 
 def test_one_column_as_a_number_and_then_as_a_key(tmp_path):
-    needs("duckdb")
     (tmp_path / "a.csv").write_text("v,w\n1.10,0\n1.1,0\n")
     files = Files(tmp_path / "a.csv")
     assert next(files.batches({"v": "v"})).to_pydict() == {"v": [1.1, 1.1]}

@@ -66,7 +66,6 @@ def test_rows_predictions_and_anova(streamed, hard_table):
 
 
 def test_csv_streams_too(hard_table, folder):
-    needs("duckdb")
     hard_table.to_csv(folder / "all.csv", index=False)
     got = jaxols.fit(data=folder / "all.csv", **CALLS["robust"])
     assert isinstance(got._table, Streamed)
