@@ -202,7 +202,7 @@ def test_case_14_float32_gives_the_float64_answer(rng, traced):
     y = (X @ [1, 0.01, 0.3] + rng.normal(size=rows)).astype("f4")
     fit = (jax.jit(jaxols.ols) if traced else jaxols.ols)(X, y)
     want = statsmodels_fit(X.astype(float) - [0, 0, 2012], y.astype(float))
-    assert fit.coef.dtype == fit.p_value.dtype == fit.r2.dtype == np.float32
+    assert fit.coef.dtype == fit.r2.dtype == np.float32 and fit.p_value.dtype == np.float64
     close(fit.coef[1:], want.params[1:], 3e-7)
     close(fit.coef[0], want.params[0] - 2012 * want.params[3], 3e-7, 1e-6)
     close(fit.std_error[1:], want.bse[1:], 2e-5 if traced else 3e-7)
