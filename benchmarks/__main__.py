@@ -11,7 +11,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares 
 import jax
 import numpy as np
 
-from benchmarks import cpu, gpu, measuring, processes, survey
+from benchmarks import awkward, cpu, gpu, measuring, processes, survey
 
 ON_CPU = [
     cpu.dense,
@@ -19,6 +19,7 @@ ON_CPU = [
     cpu.robust,
     cpu.gradient,
     cpu.rolling,
+    awkward.awkward,
     cpu.responses,
     processes.startup,
     processes.streaming,

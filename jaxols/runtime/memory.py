@@ -52,8 +52,8 @@ def check_fits(
         require(8 * values, f"fitting {counted(fits, 'regression')} of {counted(terms, 'term')}", advice or _SMALLER)
 
 
-def check_windows(terms: int, windows: int, copied: int = 0, advice: str | None = None) -> None:
-    """As `check_fits`, for rolling windows, which keep no matrices."""
+def check_windows(terms: int, windows: int, matrices: int = 0, copied: int = 0, advice: str | None = None) -> None:
+    """As `check_fits`, for rolling windows. Those keep no `matrices`, but so many are worked on at a time."""
     check_terms(terms, advice)
-    values = windows * (2 * terms + 10) + copied
+    values = windows * (2 * terms + 10) + matrices * (terms + 1) ** 2 + copied
     require(8 * values, f"fitting {counted(windows, 'window')} of {counted(terms, 'term')}", advice or _SMALLER)

@@ -25,13 +25,13 @@ class Eliminated(NamedTuple):
     growth: Array  # the worst amplification of rounding among the pivots
 
 
-class _Pivot(NamedTuple):
+class Pivot(NamedTuple):
     norm: Array
     inverse: Array
     growth: Array
 
 
-def _pivot(limits: Limits, left: Array, measured: Array, size: Array, floor: Array, room: Array) -> _Pivot:
+def judge_pivot(limits: Limits, left: Array, measured: Array, size: Array, floor: Array, room: Array) -> Pivot:
     """The elimination rule. `left` remains of a squared norm `measured`, from terms that add up to `size`.
 
     A pivot that may be rounding noise neither eliminates nor is dropped: the next pass measures it.
@@ -41,7 +41,7 @@ def _pivot(limits: Limits, left: Array, measured: Array, size: Array, floor: Arr
     usable = ~aliased & (left > doubt) & (left > floor)
     inverse = safe.inverse(left, usable)
     growth = jnp.where(usable, size * inverse, jnp.where(aliased, 1, jnp.inf))
-    return _Pivot(jnp.where(aliased, 0, jnp.maximum(left, doubt)), inverse, growth)
+    return Pivot(jnp.where(aliased, 0, jnp.maximum(left, doubt)), inverse, growth)
 
 
 class _Panel(NamedTuple):
@@ -54,7 +54,7 @@ class _Panel(NamedTuple):
     rank: Array
 
 
-def _at(array: Array, i: Any, axis: int = 0) -> Array:
+def entry_at(array: Array, i: Any, axis: int = 0) -> Array:
     return lax.dynamic_index_in_dim(array, i, axis, keepdims=False, allow_negative_indices=False)
 
 
@@ -78,14 +78,14 @@ def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, 
         def step(t: Any, panel: _Panel) -> _Panel:
             i, is_pivot = first + t, first + t < pivots  # the last panel may be short
             finished = jnp.where(index <= first + steps, panel.columns, 0)
-            weights = unrolling.stored((_at(panel.columns, i, 1), _at(panel.multiples, i, 1)))
-            row = _at(work, i) - small.total(weights[0][:, None] * panel.multiples)
-            above = jnp.where(index < first, _at(work, i, 1), index == i)
+            weights = unrolling.stored((entry_at(panel.columns, i, 1), entry_at(panel.multiples, i, 1)))
+            row = entry_at(work, i) - small.total(weights[0][:, None] * panel.multiples)
+            above = jnp.where(index < first, entry_at(work, i, 1), index == i)
             above -= small.total(finished * weights[1][:, None])
             row, above = unrolling.stored((row, above))
-            floor = _at(floors.least, i) + small.total(above[:pivots] ** 2 * floors.noise)
+            floor = entry_at(floors.least, i) + small.total(above[:pivots] ** 2 * floors.noise)
             terms, room = small.total(above**2 * measured), (panel.rank < floors.rank) & is_pivot
-            pivot = unrolling.stored(_pivot(limits, _at(row, i), _at(measured, i), terms, floor, room))
+            pivot = unrolling.stored(judge_pivot(limits, entry_at(row, i), entry_at(measured, i), terms, floor, room))
             return _Panel(
                 _put(panel.columns, t, jnp.where(index <= i, above, row)),
                 _put(panel.multiples, t, jnp.where(index > i, row * pivot.inverse, 0)),

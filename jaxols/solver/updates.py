@@ -91,7 +91,7 @@ def judge(spec: Spec, first: FirstPass) -> Solution:
         response = with_coefficients(design, response, coef, rss)
         rough = _rough(limits, design, response, norms[-1] + small.total(coef**2 * norms[:-1]))
     else:
-        response, rough = _corrected(design, response._replace(coef=trial.coef), coef, rss), jnp.asarray(False)
+        response, rough = corrected(design, response._replace(coef=trial.coef), coef, rss), jnp.asarray(False)
     centred = norms <= limits.trusted * beside(design.spread, response.tss)
     recentre = small.any_of(~(_ranges(limits, first, norms)[0] & centred)) & (design.nobs != 0)
     repeat = ~(found.growth <= limits.trusted)
@@ -193,10 +193,10 @@ def refine(solution: Solution, misfit: Misfit) -> Response:
 
 def correct(solution: Solution, effects: Array, squares: Array) -> Response:
     """From (XU)ᵀWr and rᵀWr, for the residuals r."""
-    return _corrected(solution.design, solution.response, *_regress(solution.design, effects, squares))
+    return corrected(solution.design, solution.response, *_regress(solution.design, effects, squares))
 
 
-def _corrected(design: Design, response: Response, change: Array, rss: Array) -> Response:
+def corrected(design: Design, response: Response, change: Array, rss: Array) -> Response:
     """With a small `change` to the coefficients. The intercept keeps the digits that adding it rounds away."""
     one = jnp.ones_like(rss)
     origin = beside(small.with_first(one[:1], -design.shift * design.scale), response.shift * response.scale)

@@ -1,26 +1,24 @@
-"""Cuts the windows into chunks, and gives each chunk its rows and the sums that reach into it from outside."""
+"""Cuts the windows into chunks, and gives each chunk its rows."""
 
+import copy
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxols.inference.discounting import DecaySums
 from jaxols.layouts.grouped import Grouped, Source
-from jaxols.layouts.rolling.sums import Side, decay_powers
+from jaxols.layouts.rolling.sums import STEPS, Blocks, Side
 from jaxols.layouts.rolling.windows import Windows
 from jaxols.layouts.runs import Runs
 from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, bind
+from jaxols.runtime.context import Array
 from jaxols.solver import passes, small
-from jaxols.solver.state import Frame, Rows, Solution, Spec
+from jaxols.solver.state import Rows, Solution, Spec
 
-
-class Blocks(NamedTuple):
-    """The frame of each block's windows, with the blocks last."""
-
-    shift: Array
-    upper: Array | None = None
+_MOST_VALUES = 2**21  # in one of a chunk's sums, unless the design is so wide that one lane has more
 
 
 class _Decayed(NamedTuple):
@@ -41,32 +39,13 @@ class _Decayed(NamedTuple):
             out[-2] = decay
 
 
-def _without_decay(rows: Rows) -> tuple[Rows, Array]:
+def without_decay(rows: Rows) -> tuple[Rows, Array]:
     """Takes the last column, the decay, off the rows."""
     return rows._replace(values=rows.values.without_last()), jnp.where(rows.valid, rows.values.column(-1), 0)
 
 
-def _packed(gram: Array) -> Array:
-    return gram if gram.ndim == 2 else gram[np.triu_indices(len(gram))]
-
-
-def _carried_terms(decays: bool, rows: Rows, blocks: Blocks) -> list[Array]:
-    """The sums that `decay_powers` lists."""
-    rows, decay = _without_decay(rows) if decays else (rows, None)
-    z, weights = passes.values_in(Frame(blocks.shift), rows), passes.weights_in(Frame(), rows)
-    attempts, sums = [z] if blocks.upper is None else [z, z.times(blocks.upper)], []
-    for block in attempts:
-        gram, magnitude = block.gram(weights, block.apply(jnp.abs))
-        least = jnp.where(magnitude > 0, jnp.finfo(gram.dtype).tiny ** 0.5, 0)
-        sums.append(_packed(small.unpack(gram) + small.identity(z.width, gram.dtype) * least))
-    if decay is not None:
-        gram, total, squared = attempts[-1].without_last().gram(weights * decay, decay, decay**2)
-        sums += [total[None], squared[None], _packed(gram)]
-    return sums
-
-
 def _decay_terms(rows: Rows, solution: Solution) -> DecaySums:
-    rows, decay = _without_decay(rows)
+    rows, decay = without_decay(rows)
     design = passes.values_in(solution.frame, rows).without_last().times(solution.design.upper)
     gram, total, squared = design.gram(passes.weights_in(solution.frame, rows) * decay, decay, decay**2)
     return DecaySums(small.unpack(gram), total, squared)
@@ -75,6 +54,12 @@ def _decay_terms(rows: Rows, solution: Solution) -> DecaySums:
 def sums_before(values: np.ndarray) -> np.ndarray:
     """The sum of the values before each position, and of all of them."""
     return np.r_[0, np.cumsum(values)]
+
+
+def chunk_length(spec: Spec, windows: int, copies: int = 1) -> int:
+    shortest = min(512, STEPS * max(1, _MOST_VALUES // (copies * STEPS * spec.columns**2)))
+    length = max(shortest, chunks.chunk_length(windows, 7 * copies * spec.columns**2))
+    return length + 128 * (length >= 4096)  # lines that are a multiple of 4 kB apart evict each other
 
 
 class Chunked:
@@ -92,16 +77,29 @@ class Chunked:
             self._age_of_row = np.zeros(order.max(initial=0) + 1)
             self._age_of_row[order] = windows.age
 
-        self.length = max(512, chunks.chunk_length(self.count, 7 * spec.columns**2))
-        self.length += 128 * (self.length >= 4096)  # lines that are a multiple of 4 kB apart evict each other
         self.has_tails = bool((windows.start[windows.edges[:-1]] < windows.edges[:-1]).any())
-        cuts = [0]
-        while cuts[-1] < self.count:  # so that a chunk's suffixes start within a chunk's length, too
-            reach = (
-                np.searchsorted(windows.start, windows.start[cuts[-1]] + self.length) if self.has_tails else self.count
-            )
+        self.length = chunk_length(spec, self.count)
+
+    @cached_property
+    def cuts(self) -> np.ndarray:
+        """Where each chunk begins, and the end. Its suffixes start within a chunk's length, too."""
+        cuts, start = [0], self.windows.start
+        while cuts[-1] < self.count:
+            reach = np.searchsorted(start, start[cuts[-1]] + self.length) if self.has_tails else self.count
             cuts.append(min(cuts[-1] + self.length, int(reach)))
-        self.cuts = np.array(cuts)
+        return np.array(cuts)
+
+    @cached_property
+    def shorter(self) -> "Chunked":
+        """The same rows for sums in twice the precision, which would not stay in the cache at this length."""
+        rows = copy.copy(self)
+        rows.length = chunk_length(self.spec, self.count, copies=2)
+        rows.__dict__.pop("cuts", None)
+        return rows
+
+    def chunks_of(self, positions: np.ndarray) -> np.ndarray:
+        """The chunks that hold any of some increasing `positions`."""
+        return np.flatnonzero(np.diff(np.searchsorted(positions, self.cuts)))
 
     def weights(self) -> np.ndarray:
         """By position."""
@@ -142,53 +140,19 @@ class Chunked:
         start = np.where(self.usable(edges[:-1], edges[1:]) > 0, edges[:-1], self.windows.start[edges[:-1]])
         return self.layout(start, edges[1:], start).anchor()
 
-    def carried(self, blocks: Blocks) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """For each chunk, the sums of its first block's earlier rows, and of its last suffix's later ones."""
-        edges, age, begin = self.windows.edges, self.windows.age, self.cuts[:-1]
-        decays = age is not None
-
-        def pieces(start: np.ndarray, stop: np.ndarray, aged_at: np.ndarray, block: np.ndarray) -> list[np.ndarray]:
-            frames = chunks.cut(blocks, np.minimum(block, len(edges) - 2), len(block))
-            totals = self.layout(start, stop, aged_at, decays).total(bind(_carried_terms, decays), frames)
-            return [total.T for total in totals]
-
-        # Each piece reaches only to the neighbouring chunk, whose own sum supplies the rest.
-        block = self.block_of(begin)
-        heads = pieces(np.maximum(edges[block], np.r_[0, begin[:-1]]), begin, np.maximum(begin - 1, 0), block)
-        with np.errstate(all="ignore"):
-            for j in np.flatnonzero(block[1:] == block[:-1]) + 1:
-                if begin[j - 1] > edges[block[j]]:
-                    decay = 1 if age is None else np.exp2(age[begin[j - 1] - 1] - age[begin[j] - 1])
-                    for sums, power in zip(heads, decay_powers(1 if blocks.upper is None else 2, decays), strict=True):
-                        sums[j] += sums[j - 1] * decay**power
-            if not self.has_tails:
-                return heads, heads
-            last = self.windows.start[self.cuts[1:] - 1]
-            block = self.block_of(last)
-            end = edges[block + 1]
-            tails = pieces(last + 1, np.minimum(end, np.r_[last[1:] + 1, self.count]), end, block + 1)
-            for j in np.flatnonzero(block[1:] == block[:-1])[::-1]:
-                for sums in tails:
-                    sums[j] += sums[j + 1]
-        return heads, tails
-
-    def _side(
-        self, name: str, low: int, high: int, blocks: Blocks, carried: list[np.ndarray]
-    ) -> tuple[Side, np.ndarray]:
-        """The rows at these positions, and where each one's block starts. A "tail" is reversed."""
+    def side(self, name: str, low: int, high: int, blocks: Blocks, length: int) -> tuple[Side, np.ndarray]:
+        """The rows at these positions, padded to `length`, and where each one's block starts. A "tail" is reversed."""
         is_tail, windows, size = name == "tail", self.windows, high - low
-        first, last = self.block_of(np.array([low, high - 1]))
+        first, last = self.block_of(np.array([low, high - 1]) if size else np.full(2, min(low, self.count - 1)))
         edges = windows.edges[first : last + 2]
         step = -1 if is_tail else 1
         sizes, block = np.diff(np.clip(edges, low, high))[::step], np.arange(first, last + 1)[::step]
         positions = np.arange(high - 1, low - 1, -1) if is_tail else np.arange(low, high)
 
-        def staged(part: str, lead: tuple[int, ...]) -> np.ndarray:
-            return chunks.staging((name, part), (*lead, self.length), float)
+        def staged(part: object, lead: tuple[int, ...]) -> np.ndarray:
+            return chunks.staging((name, part), (*lead, length), float)
 
-        def per_row(part: str, array: np.ndarray | None) -> np.ndarray | None:
-            if array is None:
-                return None
+        def per_row(part: object, array: np.ndarray) -> np.ndarray:
             buffer = staged(part, array.shape[:-1])
             buffer[..., :size] = np.repeat(array.take(block + is_tail, -1, mode="clip"), sizes, -1)
             return buffer
@@ -196,16 +160,17 @@ class Chunked:
         width = self.spec.columns - self.spec.intercept
         values, keep = staged("values", (width + 1,)), staged("keep", ())
         rows = windows.rows(positions)[None]
-        self.source.fill(rows, rows[:, 0], values[: width + self.source.weighted, None, :size])
+        if size:
+            self.source.fill(rows, rows[:, 0], values[: width + self.source.weighted, None, :size])
         weights = values[-1, :size]
         if not self.source.weighted:
             weights[:] = 1
         if self.complete is not None:
             weights[~self.complete[low:high][::step]] = 0
-        keep[:] = 1
+        values[-1, size:], keep[:] = 0, 1
         decay = None if windows.age is None else staged("decay", ())
         if decay is not None:
-            decay[:size] = weights > 0
+            decay[:] = values[-1] > 0
         if windows.age is not None and decay is not None and is_tail:
             boundary = np.repeat(windows.age.take(windows.edges[block + 1], mode="clip"), sizes)
             decay[:size] *= np.exp2(np.clip(windows.age[positions] - boundary, -1000, 0))
@@ -213,21 +178,19 @@ class Chunked:
         elif windows.age is not None:
             keep[:size] = np.exp2(np.minimum(windows.age.take(positions - 1) - windows.age[low:high], 0))
         resets = high - edges[1:] if is_tail else edges[:-1] - low
-        keep[resets[resets >= 0]] = 0
-        shift, upper = per_row("shift", blocks.shift), per_row("upper", blocks.upper)
-        side = Side(values[:-1], values[-1], keep, shift, upper, decay, carried)
+        keep[resets[(resets >= 0) & (resets < size)]] = 0
+        leaves, structure = jax.tree.flatten(blocks)
+        side = Side(values[:-1], values[-1], keep, structure.unflatten(map(per_row, range(len(leaves)), leaves)), decay)
         return side, np.repeat(windows.edges[block], sizes)
 
-    def inputs(
-        self, j: int, blocks: Blocks, carried: tuple[list[np.ndarray], list[np.ndarray]]
-    ) -> tuple[Side, Side | None, Array, Array]:
-        """The arguments of `window_sums` for chunk `j`."""
+    def sides(self, j: int, blocks: Blocks) -> tuple[Side, Side | None, Array, Array]:
+        """The `head`, `tail`, `at` and `gain` of `window_sums`, for chunk `j`."""
         low, high = self.cuts[j : j + 2]
-        head, block_start = self._side("head", low, high, blocks, [sums[j] for sums in carried[0]])
+        head, block_start = self.side("head", low, high, blocks, self.length)
         if not self.has_tails:
             return head, None, None, None
         start, age = self.windows.start[low:high], self.windows.age
-        tail, _ = self._side("tail", start[0], start[-1] + 1, blocks, [sums[j] for sums in carried[1]])
+        tail, _ = self.side("tail", start[0], start[-1] + 1, blocks, self.length)
         gain = (start < block_start) * (1.0 if age is None else np.exp2(age[block_start] - age[low:high]))
         return (
             head,

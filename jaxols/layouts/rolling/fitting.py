@@ -1,98 +1,53 @@
-"""Fits every window: from running sums where those pass the solver's check, and else from its rows."""
+"""Fits every window, by the cheapest of these that passes the solver's check.
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+1. Running sums.
+2. For a wide design, running sums of columns that a neighbour's U has made nearly orthogonal.
+3. Running sums in twice the precision. Only a frame that does not suit a window can make those fail.
+4. The window's own rows. That costs its length, so it is for windows that are few or short.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxols.inference.baselines import hide_shifted_terms
-from jaxols.inference.basis import Model, Units
-from jaxols.inference.discounting import DecaySums, estimate_discounted
-from jaxols.inference.estimates import Estimates, estimate
+from jaxols.inference.basis import Units
+from jaxols.inference.estimates import Estimates
 from jaxols.inference.status import Status
 from jaxols.layouts.grouped import Source
-from jaxols.layouts.rolling import sums
-from jaxols.layouts.rolling.chunked import Blocks, Chunked, sums_before
+from jaxols.layouts.rolling import kernels
+from jaxols.layouts.rolling.carrying import carried
+from jaxols.layouts.rolling.chunked import Chunked, sums_before
+from jaxols.layouts.rolling.kernels import Extras
+from jaxols.layouts.rolling.sums import Blocks
 from jaxols.layouts.rolling.windows import Windows
-from jaxols.runtime import chunks
+from jaxols.runtime import chunks, memory
 from jaxols.runtime.context import Array, bind
-from jaxols.runtime.unrolling import stored, unrolled
-from jaxols.solver import driver, passes, small, updates
-from jaxols.solver.state import FirstPass, Frame, Solution, Spec, Sums, Todo
+from jaxols.runtime.unrolling import QUICK_COLUMNS
+from jaxols.solver import driver
+from jaxols.solver.state import Frame, Solution, Spec
 
-_TRUSTED = 1e5  # a refit costs a window's length, so running sums may lose up to five digits
-_REFITS_AT_ONCE = 2**16
+_TRUSTED = 1e5  # a further attempt costs more than the first, so running sums may lose up to five digits
 _MANY_CHUNKS = 32
-
-
-class _Extras(NamedTuple):
-    """What a chunk of windows needs besides its sums, with the windows last."""
-
-    nobs: Array
-    log_weight: Array | None
-    units: Units | None
-    least: Array  # min_obs
-    margins: Array | None
-
-
-def _estimates(spec: Spec, solution: Solution, decayed: DecaySums | None, extras: _Extras) -> Estimates:
-    design = solution.design._replace(nobs=extras.nobs)
-    if extras.log_weight is not None:
-        design = design._replace(log_weight=extras.log_weight)
-    enough = extras.nobs >= extras.least
-    model = Model(Solution(design, solution.response, jnp.where(enough, solution.todo, 1)), None, extras.units)
-    if decayed is None:
-        found = estimate(spec, extras.log_weight is not None, model)
-    else:
-        found = estimate_discounted(spec, model, decayed)
-    found = found if extras.margins is None else hide_shifted_terms(spec, model, found, extras.margins)
-    return found._replace(status=jnp.where(enough, found.status, jnp.int8(Status.TOO_FEW_ROWS)))
-
-
-def _from_totals(spec: Spec, totals: list[Array], blocks: Blocks, extras: _Extras) -> Estimates:
-    """`totals` are the windows' sums, as `sums.decay_powers` lists them."""
-    gram, *rest = totals
-    first = FirstPass(Frame(blocks.shift), Sums(gram, extras.nobs, None, small.diagonal(small.unpack(gram)), None))
-    solution = updates.judge(spec, first)
-    factor = solution.design.upper  # from the columns that were summed to orthogonal ones
-    if blocks.upper is not None:
-        solution, factor = updates.restart(spec, first, solution.todo, blocks.upper, rest.pop(0))
-    decayed = None
-    if rest:
-        decay, squared_decay, gram = rest
-        gram = small.matmul(small.transpose(factor), small.matmul(small.unpack(gram), factor))
-        decayed = DecaySums(gram, decay[0], squared_decay[0])
-    return _estimates(spec, solution, decayed, extras)
-
-
-def _from_sums(
-    spec: Spec, head: sums.Side, tail: sums.Side | None, at: Array, gain: Array, extras: _Extras
-) -> Estimates:
-    totals = stored(sums.window_sums(spec, head, tail, at, gain))
-    return unrolled(bind(_from_totals, spec), spec.columns)(totals, Blocks(head.shift, head.upper), extras)
-
-
-def _upper_from(spec: Spec, solution: Solution, anchor: Array) -> Array:
-    """A solution's U for columns that are shifted by `anchor`. If it was rescaled or failed, the identity."""
-    upper, (shift, scale, _) = passes.full_upper(solution), solution.frame
-    if spec.intercept:
-        upper = small.with_first(upper[0] + small.total((anchor - shift)[:, None] * upper), upper)
-    sound = (scale == 1).all(0) & (solution.todo == Todo.NOTHING)
-    return jnp.where(sound, upper, small.identity(len(upper), upper.dtype))
+_WIDE = 64  # columns, from which a window's matrix costs as much as many of its rows
+_MOST_FRAMES = 12
+_REFIT_VALUES = 2**22  # in the matrices of the windows that are refitted together
+_FEW_ROWS = 2**16  # refitting so many costs less than starting another attempt
+_SETUP_ROWS = 30  # a refit costs so many rows more than it has
 
 
 class _Roller:
     def __init__(self, rows: Chunked, least: int, units: Units | None, margins: Array | None) -> None:
         self.rows, self.windows, self.spec = rows, rows.windows, rows.spec
-        self.constants = _Extras(None, None, units, np.array([float(least)]), margins)
+        self.constants = Extras(None, None, units, np.array([float(least)]), margins)
         self.log_weights: Array = None
         if rows.source.weighted and self.windows.age is None:  # with a half-life there is no likelihood
             weights = rows.weights() if rows.complete is None else np.where(rows.complete, rows.weights(), 1)
             self.log_weights = sums_before(np.log(weights))
 
-    def extras(self, at: np.ndarray, length: int) -> _Extras:
+    def extras(self, at: np.ndarray, length: int) -> Extras:
         start, stop = self.windows.counted_from[at], at + 1
         nobs, log_weight = self.rows.usable(start, stop).astype(float), None
         if self.log_weights is not None:
@@ -101,14 +56,16 @@ class _Roller:
         counts = chunks.cut((nobs, log_weight), slice(None), length)
         return self.constants._replace(nobs=counts[0], log_weight=counts[1], units=units)
 
-    def from_sums(self, blocks: Blocks, jobs: range | np.ndarray) -> Iterator[tuple[slice, Estimates]]:
-        rows, kernel = self.rows, bind(_from_sums, self.spec._replace(trusted=_TRUSTED))
-        carried = rows.carried(blocks)
+    def from_sums(self, blocks: Blocks, positions: np.ndarray | None) -> Iterator[tuple[slice, Estimates]]:
+        """The estimates of each chunk that holds any of the `positions`, or of all."""
+        rows = self.rows.shorter if blocks.is_precise else self.rows
+        jobs = np.arange(len(rows.cuts) - 1) if positions is None else rows.chunks_of(positions)
+        before, kernel = carried(rows, blocks, jobs), bind(kernels.from_sums, self.spec._replace(trusted=_TRUSTED))
 
         def work(j: int) -> tuple[slice, Estimates]:
             low, high = rows.cuts[j : j + 2]
             extras = self.extras(np.arange(low, high), rows.length)
-            return slice(low, high), chunks.run(kernel, *rows.inputs(j, blocks, carried), extras)
+            return slice(low, high), chunks.run(kernel, *rows.sides(j, blocks), before[j], extras)
 
         return chunks.in_parallel(work, list(jobs))
 
@@ -116,65 +73,121 @@ class _Roller:
         layout = self.rows.layout(self.windows.start[at], at + 1, at)
         return driver.settle(layout, driver.solve(self.spec, layout.first_pass()))
 
+    def shown_among(self, positions: np.ndarray) -> np.ndarray:
+        """Those whose windows some row reports."""
+        if self.windows.shown is None or not len(positions):
+            return positions
+        is_shown = np.zeros(self.rows.count + 1, bool)
+        is_shown[self.windows.shown] = True
+        return positions[is_shown[positions]]
+
     def failing(self, found: Estimates) -> np.ndarray:
-        failed = found.status == int(Status.UNSETTLED)
-        if self.windows.shown is not None and failed.any():
-            wanted = np.zeros(len(failed), bool)
-            wanted[self.windows.shown] = True
-            failed &= wanted
-        return np.flatnonzero(failed[:-1])
+        return self.shown_among(np.flatnonzero(found.status[:-1] == int(Status.UNSETTLED)))
 
-    def is_worth_borrowing(self, failed: np.ndarray, windows: int) -> bool:
-        """Whether refitting the `failed` among so many `windows` would cost more than another attempt at all."""
-        return bool((failed - self.windows.start[failed]).sum() > 8 * windows + 2**16)
+    def is_worth_summing(self, failed: np.ndarray) -> bool:
+        """Whether refitting the `failed` windows would cost more than another attempt at their chunks."""
+        refitting = (failed - self.windows.start[failed]).sum() + _SETUP_ROWS * len(failed)
+        windows = np.diff(self.rows.cuts)[self.rows.chunks_of(failed)].sum()
+        return bool(refitting > 2 * self.spec.columns * windows + _FEW_ROWS)
 
-    def with_uppers(self, blocks: Blocks, failed: np.ndarray) -> Blocks:
-        """Windows that fail together mostly fail alike, so the U of one of them serves its whole block."""
-        block = self.rows.block_of(failed)
-        last = np.append(block[1:] != block[:-1], True)
-        upper = np.repeat(np.eye(len(blocks.shift))[..., None], blocks.shift.shape[-1], -1)
-        anchors = blocks.shift[:, block[last]]
-        upper[..., block[last]] = chunks.each(bind(_upper_from, self.spec), self.solved(failed[last]), anchors)
-        return blocks._replace(upper=upper)
+    def solved_in_each_block(self, failed: np.ndarray) -> tuple[np.ndarray, Solution]:
+        """Windows that fail together mostly fail alike, so the middle one can stand for its block."""
+        bounds = np.searchsorted(failed, self.windows.edges)
+        blocks = np.flatnonzero(np.diff(bounds))
+        return blocks, self.solved(failed[(bounds[blocks] + bounds[blocks + 1]) // 2])
 
-    def mostly_fails(self, blocks: Blocks, jobs: range) -> bool:
+    def with_uppers(self, anchors: np.ndarray, failed: np.ndarray) -> Blocks:
+        blocks, solution = self.solved_in_each_block(failed)
+        upper = np.repeat(np.eye(len(anchors))[..., None], anchors.shape[-1], -1)
+        upper[..., blocks] = chunks.each(bind(kernels.upper_from, self.spec), solution, anchors[:, blocks])
+        return Blocks(Frame(anchors), upper)
+
+    def with_own_frames(self, anchors: np.ndarray, failed: np.ndarray) -> Blocks:
+        blocks, (design, response, _) = self.solved_in_each_block(failed)
+        shift, scale, weight_scale = frame = _frame_at(anchors.copy())
+        shift[:-1, blocks], scale[:-1, blocks], weight_scale[blocks] = design.shift, design.scale, design.weight_scale
+        shift[-1, blocks], scale[-1, blocks] = response.shift, response.scale
+        return Blocks(frame)
+
+    def attempts(self, anchors: np.ndarray) -> list[Callable[[np.ndarray], Blocks]]:
+        """The ways to sum again, in order. Each is a function of the windows that have failed so far."""
+        borrowing = partial(self.with_uppers, anchors)
+        if self.spec.platform == "tpu":  # its float64 is already a pair, which does not round as a float does
+            return [borrowing]
+        precise = [lambda _: Blocks(_frame_at(anchors)), *[partial(self.with_own_frames, anchors)] * _MOST_FRAMES]
+        return precise if self.spec.columns <= QUICK_COLUMNS else [borrowing, *precise]
+
+    def mostly_fails(self, blocks: Blocks) -> bool:
         """Whether a first attempt would be wasted, to judge by two chunks of many."""
-        if len(jobs) < _MANY_CHUNKS:
+        if len(self.rows.cuts) <= _MANY_CHUNKS:
             return False
-        for span, part in self.from_sums(blocks, jobs[len(jobs) // 3 :: len(jobs) // 2]):
+        for span, part in self.from_sums(blocks, self.rows.count * np.array([2, 5]) // 6):
             size = span.stop - span.start
             failed = span.start + np.flatnonzero(part.status[:size] == int(Status.UNSETTLED))
-            if 2 * len(failed) < size or not self.is_worth_borrowing(failed, size):
+            if not self.is_worth_summing(failed):
                 return False
         return True
 
-    def second_attempt(self, found: Estimates, blocks: Blocks, failed: np.ndarray) -> None:
-        jobs = np.unique(np.searchsorted(self.rows.cuts, failed, "right") - 1)
-        for span, part in self.from_sums(self.with_uppers(blocks, failed), jobs):
-            at = np.flatnonzero(found.status[span] == int(Status.UNSETTLED))
-            _put(found, at + span.start, jax.tree.map(lambda a, at=at: a[..., at], part))
+    def sum_again(self, found: Estimates, blocks: Blocks, failed: np.ndarray) -> None:
+        for span, part in self.from_sums(blocks, failed):
+            has_failed = found.status[span] == int(Status.UNSETTLED)
+            for whole, values in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
+                np.copyto(whole[..., span], values[..., : len(has_failed)], where=has_failed)
+
+    def from_rows(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, Estimates]]:
+        at_once = max(1, _REFIT_VALUES // self.spec.columns**2)
+        for start in range(0, len(positions), at_once):
+            at = positions[start : start + at_once]
+            solved = self.solved(at)
+            inputs = solved, self.rows.decay_sums(at, solved), self.extras(at, len(at))
+            yield at, chunks.each(bind(kernels.estimates, self.spec), *inputs, columns=self.spec.columns)
+
+    def fit_from_rows(self, wanted: np.ndarray, nobs: np.ndarray) -> Estimates:
+        wanted = wanted if len(wanted) else np.zeros(1, int)  # which shows what the estimates consist of
+        found = chunks.collect(self.from_rows(wanted), len(nobs))
+        others = np.setdiff1d(np.arange(len(nobs)), wanted)
+        _put(found, others, _no_fits(found)._replace(nobs=nobs[others]))
+        return found
+
+    def fit_from_sums(self) -> Estimates:
+        rows = self.rows
+        # Each chunk holds on to the sums that reach into it, and each thread works on several for each of its rows.
+        matrices = 2 * len(rows.cuts) + 8 * rows.length * min(chunks.free_threads(), len(rows.cuts) - 1)
+        memory.check_windows(self.spec.terms, rows.count, matrices=matrices)
+        anchors = rows.anchors()
+        blocks, attempts = Blocks(Frame(anchors)), self.attempts(anchors)
+        if self.mostly_fails(blocks):
+            blocks = attempts.pop(0)(self.windows.edges[1:] - 1)
+        found = chunks.collect(self.from_sums(blocks, None), rows.count + 1)
+        _put(found, np.array([rows.count]), _no_fits(found))
+        failed = self.failing(found)
+        while attempts and self.is_worth_summing(failed):
+            self.sum_again(found, attempts.pop(0)(failed), failed)
+            failed = self.failing(found)
+        for at, part in self.from_rows(failed):
+            _put(found, at, part)
+        return found
 
     def fit(self) -> Estimates:
         """By position, followed by one fit of no rows."""
-        blocks, count, jobs = Blocks(self.rows.anchors()), self.rows.count, range(len(self.rows.cuts) - 1)
-        if self.mostly_fails(blocks, jobs):
-            blocks = self.with_uppers(blocks, self.windows.edges[1:] - 1)
-        found = chunks.collect(self.from_sums(blocks, jobs), count + 1)
-        _put(found, np.array([count]), jax.tree.map(_nothing, found)._replace(status=Status.TOO_FEW_ROWS))
-        failed = self.failing(found)
-        if blocks.upper is None and self.is_worth_borrowing(failed, count):
-            self.second_attempt(found, blocks, failed)
-            failed = self.failing(found)
-        for span in chunks.spans(len(failed), _REFITS_AT_ONCE) if len(failed) else ():
-            at = failed[span]
-            solved = self.solved(at)
-            inputs = solved, self.rows.decay_sums(at, solved), self.extras(at, len(at))
-            _put(found, at, chunks.each(bind(_estimates, self.spec), *inputs, columns=self.spec.columns))
-        return found
+        if self.spec.columns > _WIDE:
+            nobs = self.rows.usable(self.windows.counted_from, np.arange(1, self.rows.count + 1))
+            wanted = self.shown_among(np.flatnonzero(nobs >= self.constants.least))
+            if not self.is_worth_summing(wanted):
+                memory.check_windows(self.spec.terms, self.rows.count, matrices=12)
+                return self.fit_from_rows(wanted, np.append(nobs, 0))
+        return self.fit_from_sums()
 
 
-def _nothing(leaf: np.ndarray) -> float:
-    return np.nan if leaf.dtype.kind == "f" else 0
+def _frame_at(anchors: np.ndarray) -> Frame:
+    """Shifted by the anchors, and scaled by those that are too large or too small to square."""
+    exponent = np.frexp(anchors)[1].clip(-1000, 1000)
+    return Frame(anchors, np.ldexp(1.0, np.where(np.abs(exponent) > 200, -exponent, 0)), np.ones(anchors.shape[1]))
+
+
+def _no_fits(like: Estimates) -> Estimates:
+    nothing = jax.tree.map(lambda leaf: np.nan if leaf.dtype.kind == "f" else 0, like)
+    return nothing._replace(status=Status.TOO_FEW_ROWS, df_test=None if like.df_test is None else 0)
 
 
 def _put(whole: Estimates, at: np.ndarray, part: Estimates) -> None:

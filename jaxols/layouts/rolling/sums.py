@@ -1,18 +1,40 @@
-"""The Gram matrices of a chunk of consecutive windows, from two running sums."""
+"""The Gram matrices of a chunk of consecutive windows, from two running sums.
+
+Each sum is an array of (products, rows), or a `Pair` of them if it is to have twice the precision.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxols.runtime.context import Array, OptionalArray, Tree
 from jaxols.runtime.unrolling import stored
-from jaxols.solver import small
-from jaxols.solver.state import Spec
+from jaxols.solver import pairs, small
+from jaxols.solver.compensated import two_sum
+from jaxols.solver.pairs import Pair
+from jaxols.solver.precise import LEAST_SQUARE
+from jaxols.solver.state import Frame, Spec
 
-_STEPS = 16  # a chunk is summed as lanes of this many rows, side by side
+STEPS = 16
+"""A chunk is summed as lanes of this many rows, side by side."""
+
+Sum: TypeAlias = Array
+
+
+class Blocks(NamedTuple):
+    """How each block's windows are summed, with the blocks last. Only sums in twice the precision have scales."""
+
+    frame: Frame
+    upper: OptionalArray = None  # (k, k, blocks): a U for a second attempt
+
+    @property
+    def is_precise(self) -> bool:
+        return self.frame.scale is not None
 
 
 class Side(NamedTuple):
@@ -21,23 +43,37 @@ class Side(NamedTuple):
     values: Array  # regressors and response
     weights: Array  # 0 for a row that is left out
     keep: Array  # what remains of the sum so far when a row is added: 0 at the edge of a block
-    shift: Array  # (k, rows)
-    upper: OptionalArray  # (k, k, rows): a U for a second attempt
+    blocks: Blocks  # of each row
     decay: OptionalArray  # with a half-life: the share of `weights` that is decay, and 0 for a row that is left out
-    carried: list[Array]  # the sums of the rows before the chunk, for each of `decay_powers`
 
 
-def decay_powers(attempts: int, decays: bool) -> list[int]:
+class _Terms(NamedTuple):
+    """What one running sum adds up: `products` of each row's `factors`."""
+
+    products: Callable[..., Sum]
+    factors: Tree
+    keep: Array
+
+
+def decay_powers(blocks: Blocks, decays: bool) -> list[int]:
     """The running sums of a window, as the power of the decay λ in each.
 
     First comes each attempt's packed Gram matrix. With a half-life, Σλ follows, then Σλ², and then
     XᵀΛ²VX for the last attempt's design.
     """
-    return [1] * attempts + ([1, 2, 2] if decays else [])
+    return [1] * (1 if blocks.upper is None else 2) + ([1, 2, 2] if decays else [])
 
 
-def _kept(sums: Array, keep: Array) -> Array:
-    return jnp.where(keep > 0, sums * keep, 0)  # not a plain product: an overflow must not outlive its block
+def _onto(decays: bool, earlier: Sum, keep: Array, sums: Sum) -> Sum:
+    """`sums`, plus what is kept of `earlier` ones. An overflow must not outlive its block, as a product with 0 would."""
+    if not isinstance(sums, Pair):
+        return jnp.where(keep > 0, earlier * keep, 0) + sums
+    kept = pairs.scaled(earlier, keep) if decays else earlier
+    return pairs.plus(kept.map(lambda part: jnp.where(keep > 0, part, 0)), sums)
+
+
+def _tidied(sums: Sum) -> Sum:
+    return pairs.tidied(sums) if isinstance(sums, Pair) else sums
 
 
 def _products(z: Array, weights: Array) -> Array:
@@ -52,48 +88,88 @@ def _plain_products(z: Array, weights: Array) -> Array:
     return weights * z[i] * z[j]
 
 
-def _running(products: Callable[[Array, Array], Array], z: Array, weights: Array, keep: Array, carried: Array) -> Array:
-    """The running sums of the `products` of each row's z and weight: (products, rows)."""
+def _precise_products(z: Pair, weighted: Pair) -> Pair:
+    """As `_products`, from z and w·z."""
+    i, j = np.triu_indices(len(z.high))
+    left, right = weighted.map(lambda a: a[i]), z.map(lambda a: a[j])
+    high, low = pairs.times(left, right)
+    return Pair(high, low + jnp.where((i == j)[:, None] & (right.high != 0), LEAST_SQUARE, 0))
+
+
+def _terms_of(spec: Spec, side: Side) -> list[_Terms]:
+    """For each of `decay_powers`."""
+    (shift, scale, weight_scale), upper = side.blocks
+    ones, is_used = jnp.ones((1, len(side.weights)), side.values.dtype), side.weights > 0
+    values = jnp.concatenate([ones[: int(spec.intercept)], side.values])
+    if side.blocks.is_precise:
+        z = Pair(*two_sum(values * scale, -shift * scale)).map(lambda a: jnp.where(is_used, a, 0))
+        weights = jnp.where(is_used, side.weights * weight_scale, 0)
+        terms = [_Terms(_precise_products, (z, pairs.scaled(z, weights)), side.keep)]
+    else:
+        z = jnp.where(is_used, values - shift, 0)
+        attempts = [z] if upper is None else [z, small.matvec(small.transpose(upper), z)]
+        terms = [_Terms(_products, (columns, side.weights), side.keep) for columns in attempts]
+    if side.decay is None:
+        return terms
+    terms += [_Terms(_plain_products, (ones, side.decay**power), side.keep**power) for power in (1, 2)]
+    if not side.blocks.is_precise:
+        return [*terms, _Terms(_plain_products, (attempts[-1][:-1], side.weights * side.decay), side.keep**2)]
+    design = z.map(lambda a: a[:-1])
+    return [*terms, _Terms(_precise_products, (design, pairs.scaled(design, weights * side.decay)), side.keep**2)]
+
+
+def _running(decays: bool, terms: _Terms, carried: Sum | None) -> tuple[Sum, Sum]:
+    """The running sums after the `carried` one, (products, rows), and the last of them."""
+    onto = partial(_onto, decays)
 
     def by_step(array: Array) -> Array:
-        return jnp.moveaxis(array.reshape(*array.shape[:-1], -1, _STEPS), -1, 0)
+        return jnp.moveaxis(array.reshape(*array.shape[:-1], -1, STEPS), -1, 0)
 
-    def add_row(state: tuple[Array, Array], row: tuple[Array, Array, Array]) -> tuple[Tree, Tree]:
-        (sums, reach), (z, weights, keep) = state, row
-        state = _kept(sums, keep) + products(z, weights), reach * keep
+    def add_row(state: tuple[Sum, Array], row: tuple[Tree, Array]) -> tuple[Tree, Tree]:
+        (sums, reach), (factors, keep) = state, row
+        state = onto(sums, keep, terms.products(*factors)), reach * keep
         return state, state
 
-    def add_lane(before: Array, lane: tuple[Array, Array]) -> tuple[Array, Array]:
-        return _kept(before, lane[1]) + lane[0], before
+    def add_lane(before: Sum, lane: tuple[Sum, Array]) -> tuple[Sum, Sum]:
+        return _tidied(onto(before, lane[1], lane[0])), before
 
-    lanes = len(keep) // _STEPS
-    empty = jnp.zeros((len(carried), lanes), z.dtype), jnp.ones(lanes, z.dtype)
-    (totals, through), (sums, reach) = lax.scan(add_row, empty, (by_step(z), by_step(weights), by_step(keep)))
-    before = lax.scan(add_lane, carried, (totals.T, through))[1].T
-    return stored(jnp.moveaxis(stored(sums + _kept(before, reach[:, None])), 0, -1)).reshape(len(carried), -1)
-
-
-def _side_sums(spec: Spec, side: Side) -> list[Array]:
-    ones = jnp.ones((1, len(side.weights)), side.values.dtype)
-    z = jnp.where(side.weights > 0, jnp.concatenate([ones[: int(spec.intercept)], side.values]) - side.shift, 0)
-    attempts = [z] if side.upper is None else [z, small.matvec(small.transpose(side.upper), z)]
-    summed = [(_products, columns, side.weights, side.keep) for columns in attempts]
-    if side.decay is not None:
-        summed += [
-            (_plain_products, ones, side.decay, side.keep),
-            (_plain_products, ones, side.decay**2, side.keep**2),
-            (_plain_products, attempts[-1][:-1], side.weights * side.decay, side.keep**2),
-        ]
-    return [_running(*what, carried) for what, carried in zip(summed, side.carried, strict=True)]
+    lanes, like = len(terms.keep) // STEPS, jax.eval_shape(terms.products, *terms.factors)
+    empty = jax.tree.map(lambda a: jnp.zeros((a.shape[0], lanes), a.dtype), like)
+    rows = jax.tree.map(by_step, (terms.factors, terms.keep))
+    (totals, through), (sums, reach) = lax.scan(add_row, (empty, jnp.ones(lanes, terms.keep.dtype)), rows)
+    carried = jax.tree.map(lambda a: a[:, 0], empty) if carried is None else carried
+    last, before = lax.scan(add_lane, carried, (jax.tree.map(jnp.transpose, totals), through))
+    sums = stored(onto(jax.tree.map(jnp.transpose, before), reach[:, None], sums))
+    return jax.tree.map(lambda a: stored(jnp.moveaxis(a, 0, -1)).reshape(a.shape[1], -1), sums), last
 
 
-def window_sums(spec: Spec, head: Side, tail: Side | None, at: Array, gain: Array) -> list[Array]:
-    """For each of `decay_powers`: the prefix of `head`, plus the suffix of `tail` from `at`, decayed by `gain`."""
-    prefixes = _side_sums(spec, head)
+def side_totals(spec: Spec, side: Side) -> tuple[list[Sum], list[Array]]:
+    """The sums of all of a side's rows, and how much of any earlier ones they keep."""
+    terms = _terms_of(spec, side)
+    return [_running(side.decay is not None, own, None)[1] for own in terms], [own.keep.prod() for own in terms]
+
+
+def chained(earlier: list[Sum], totals: list[Sum], keep: list[Array]) -> list[Sum]:
+    """The results of `side_totals`, after `earlier` rows."""
+    return [_tidied(_onto(True, *own)) for own in zip(earlier, keep, totals, strict=True)]
+
+
+def window_sums(
+    spec: Spec, head: Side, tail: Side | None, carried: tuple[list[Sum], list[Sum]], at: Array, gain: Array
+) -> list[Sum]:
+    """For each of `decay_powers`: the prefix of `head`, plus the suffix of `tail` from `at`, decayed by `gain`.
+
+    `carried` has the sums of the rows before each side.
+    """
+    decays = head.decay is not None
+
+    def running(side: Side, before: list[Sum]) -> list[Sum]:
+        return [_running(decays, *own)[0] for own in zip(_terms_of(spec, side), before, strict=True)]
+
+    prefixes = running(head, carried[0])
     if tail is None:
         return prefixes
-    suffixes = (sums.at[:, at.astype(np.uint32)].get(mode="promise_in_bounds") for sums in _side_sums(spec, tail))
-    powers = decay_powers(1 if head.upper is None else 2, head.decay is not None)
-    return [
-        prefix + _kept(suffix, gain**power) for prefix, suffix, power in zip(prefixes, suffixes, powers, strict=True)
-    ]
+    places = at.astype(np.uint32)
+    suffixes = jax.tree.map(lambda a: a.at[:, places].get(mode="promise_in_bounds"), running(tail, carried[1]))
+    gains = [gain**power for power in decay_powers(head.blocks, decays)]
+    return list(map(partial(_onto, decays), suffixes, gains, prefixes))
