@@ -166,7 +166,7 @@ def trimmed(tree: Tree, fits: int) -> Tree:
     return tree if fits == 1 else jax.tree.map(lambda leaf: leaf[..., :fits], tree)
 
 
-def _allocate(layouts: list[tuple[tuple[int, ...], np.dtype]], zeroed: bool) -> list[np.ndarray]:
+def allocate(layouts: list[tuple[tuple[int, ...], np.dtype]], zeroed: bool) -> list[np.ndarray]:
     """Aligned arrays from one allocation. NumPy asks for huge pages from 4 MB on, and those fault far less."""
     sizes = [-(-math.prod(shape) * dtype.itemsize // ALIGNMENT) * ALIGNMENT for shape, dtype in layouts]
     # What further passes and later statistics will need is not known when a job starts.
@@ -183,7 +183,7 @@ def collect(parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bo
         leaves, structure = jax.tree.flatten(part)
         count = which.stop - which.start if isinstance(which, slice) else len(which)
         if not joined:
-            joined = _allocate([((*a.shape[:-1], fits), a.dtype) for a in leaves], add)
+            joined = allocate([((*a.shape[:-1], fits), a.dtype) for a in leaves], add)
             for whole in joined if fill is not None else ():
                 whole.fill(fill)
         for whole, leaf in zip(joined, leaves, strict=True):

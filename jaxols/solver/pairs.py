@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
+from jaxols.runtime.context import Array
 from jaxols.solver.compensated import two_product, two_sum
 
 
@@ -20,6 +21,9 @@ class Pair(NamedTuple):
     def map(self, function: Callable[[Array], Array]) -> "Pair":
         """With a `function` that moves or picks values, or scales them exactly."""
         return Pair(function(self.high), function(self.low))
+
+
+ZERO, ONE = Pair(0.0, 0.0), Pair(1.0, 0.0)
 
 
 def where(condition: Array, a: Pair, b: Pair) -> Pair:

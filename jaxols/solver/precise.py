@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxols.runtime import unrolling
+from jaxols.runtime.context import Array, OptionalArray
 from jaxols.solver import pairs, small, updates
 from jaxols.solver.compensated import power_of_two
 from jaxols.solver.elimination import Floors, entry_at, judge_pivot
@@ -22,10 +22,10 @@ from jaxols.solver.state import ALIASED, FirstPass, Frame, Limits, Solution, Spe
 LEAST_SQUARE = 1e-200
 """What a sum must add for each square that is not 0, so that a norm of 0 proves a column of zeros."""
 
-_LEAST_NORM, _MOST_NORM = 1e-160, 1e280
+_LEAST_NORM, _MOST_NORM = 1e-160, 1e280  # squared norms far above LEAST_SQUARE, and far from overflow
 _USABLE = 1e29  # as in Limits
-_TRUSTED = 1e20
-_OFF_CENTRE = 1e8
+_TRUSTED = 1e20  # this amplification of rounding leaves 11 digits
+_OFF_CENTRE = 1e8  # a squared norm over the centred one, from which another shift would gain digits
 _MOST_PANELS = 12
 
 
@@ -47,26 +47,30 @@ def _line(matrix: Pair, i: Any, axis: int) -> Pair:
     return matrix.map(lambda a: entry_at(a, i, axis))
 
 
+def _after_zeros(count: int, line: Pair) -> Pair:
+    return line.map(lambda a: jnp.concatenate([jnp.zeros((count, a.shape[1]), a.dtype), a]))
+
+
 def _step(limits: Limits, measured: Array, floors: Floors, first: int, t: Any, work: _Work) -> _Work:
     """Eliminate with column `first` + `t`. The work holds the columns from `first` on."""
     i, terms = first + t, len(work.norms)
     index = np.arange(len(measured))[:, None]
     row, above = _line(work.gram, i, 0), _line(work.gram, t, 1)
-    below = row.map(lambda a: jnp.concatenate([jnp.zeros((first, a.shape[1]), a.dtype), a]))
-    column = pairs.where(index < i, above, pairs.where(index == i, Pair(1.0, 0.0), below))
+    below = _after_zeros(first, row)
+    column = pairs.where(index < i, above, pairs.where(index == i, pairs.ONE, below))
     left, squares = _line(row, t, 0), jnp.where(index <= i, column.high, 0) ** 2
     floor = entry_at(floors.least, i) + small.total(squares[:terms] * floors.noise)
     size = small.total(squares * measured)
     pivot = judge_pivot(limits, left.high, entry_at(measured, i), size, floor, work.rank < floors.rank)
 
-    multiples = pairs.where(index[first:] > i, pairs.over(row, left, pivot.inverse), Pair(0.0, 0.0))
+    multiples = pairs.where(index[first:] > i, pairs.over(row, left, pivot.inverse), pairs.ZERO)
     column, multiples = unrolling.stored((column, multiples))
-    gram = _less_outer(pairs.where(index[:, None] == i, Pair(0.0, 0.0), work.gram), column, multiples)
+    gram = _less_outer(pairs.where(index[:, None] == i, pairs.ZERO, work.gram), column, multiples)
     other = work.other
     if other is not None:
-        other = unrolling.stored(_less_outer(other, _line(other, t, 1), multiples.map(lambda a: a[:-1])))
-        down = multiples.map(lambda a: jnp.concatenate([jnp.zeros((first, a.shape[1]), a.dtype), a[:-1]]))
-        other = _less_outer(other, down, _line(other, i, 0))
+        of_design = multiples.map(lambda a: a[:-1])
+        other = unrolling.stored(_less_outer(other, _line(other, t, 1), of_design))
+        other = _less_outer(other, _after_zeros(first, of_design), _line(other, i, 0))
     is_kept = pivot.inverse > 0
     norms = jnp.where((index[:terms] == i) & is_kept, pivot.norm, work.norms)
     return unrolling.stored(_Work(gram, other, norms, jnp.maximum(work.growth, pivot.growth), work.rank + is_kept))
@@ -84,7 +88,7 @@ def _normalised(spec: Spec, frame: Frame, gram: Pair, other: Pair | None) -> tup
         return matrix * (of_columns[: len(matrix), None] * of_weights) * of_columns[None, : len(matrix)]
 
     frame = Frame(frame.shift, frame.scale * of_columns, frame.weight_scale * of_weights)
-    return frame, *jax.tree.map(rescaled, (gram, other))
+    return frame, gram.map(rescaled), None if other is None else other.map(rescaled)
 
 
 def _centred(limits: Limits, frame: Frame, measured: Array, work: _Work) -> tuple[Frame, _Work]:
@@ -110,7 +114,7 @@ def _eliminate(limits: Limits, measured: Array, floors: Floors, done: int, work:
     return work._replace(gram=gram, other=other)
 
 
-def solve(spec: Spec, frame: Frame, nobs: Array, gram: Pair, other: Pair | None) -> tuple[Solution, Array | None]:
+def solve(spec: Spec, frame: Frame, nobs: Array, gram: Pair, other: Pair | None) -> tuple[Solution, OptionalArray]:
     """The solution from ZᵀWZ in a `frame`, and UᵀMU for an `other` sum M of the design's products.
 
     A fit has something left to do only if the frame does not suit it.

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxols.arrays import inputs
+from jaxols.runtime import memory
 from jaxols.runtime.context import Array, Tree, computing, is_traced, x64_enabled
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import LabelledAxes, check_aligned
@@ -75,6 +76,11 @@ def _mapped(function: Callable[..., Tree], ranks: list[int], *arrays: Array) -> 
     return jax.vmap(partial(_mapped, function, ranks), [0 if own else None for own in varies])(*arrays)
 
 
+def _check_size(name: str, program: Any, arguments: list[jax.ShapeDtypeStruct]) -> None:
+    values = sum(leaf.size for leaf in jax.tree.leaves((arguments, program.eval_shape(*arguments))))
+    memory.require(2 * 8 * values, f"computing {name}", "Pass a part of the batch at a time.")
+
+
 def formula(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """Batch and compile `function`, whose parameters' names give their axes."""
     signature = inspect.signature(function)
@@ -101,7 +107,10 @@ def formula(function: Callable[..., Tree]) -> Callable[..., Tree]:
             )
         deliver = Delivery.for_inputs([v for v in given.values() if isinstance(v, jax.Array)] + typed, single)
         with computing(arrays):
-            dtype = working_dtype(single, inputs.platform_of(*arrays.values()))
+            platform = inputs.platform_of(*arrays.values())
+            dtype = working_dtype(single, platform)
+            if platform == "cpu" and not is_traced(arrays):
+                _check_size(function.__name__, program, [jax.ShapeDtypeStruct(a.shape, dtype) for a in arrays.values()])
             result = program(*(array.astype(dtype) for array in arrays.values()))
         return jax.tree.map(deliver.__call__, result)
 

@@ -118,7 +118,7 @@ def test_a_kink_at_any_width(rng, rows_read_again, regressors):
     X = np.column_stack([t, np.maximum(t - 3000, 0), rng.normal(size=(6000, regressors))])
     y = X[:, 0] + X[:, 1] + 1e-3 * rng.normal(size=6000)
     fit = jaxols.rolling_ols(X, y)
-    assert sum(rows_read_again) < 70 * 6000
+    assert sum(rows_read_again) < 20 * (regressors + 4) * 6000
     for end in (100, 2999, 3100, 5999):
         coef, errors = by_long_doubles(X[: end + 1], y[: end + 1], np.ones(end + 1))
         close(fit.std_error[end], errors, 1e-7)

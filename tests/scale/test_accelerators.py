@@ -127,6 +127,7 @@ def test_table_programs_lower(monkeypatch, rng):
         table = panel(rng, 1000).assign(c=lambda t: t.a + 1e-6 * t.c)
         jaxols.fit("y ~ a + c", table, "g", cov=jaxols.Cluster("firm")).tidy()
         jaxols.rolling("y ~ a", table, "g", window=20).tidy()
+        jaxols.rolling("y ~ a + c", table, window=500).tidy()
 
     programs = host_programs(monkeypatch, job)
     assert len(programs) >= 8

@@ -37,6 +37,7 @@ def test_every_entry_point_refuses_what_the_memory_cannot_hold():
             lambda: jaxols.rolling_ols(many(10**4, 1), many(10**5, 10**4)),
             lambda: fit.predict(many(10**6, 1)),
             lambda: theory.check(wide, y),
+            lambda: theory.projector(many(100, 4000, 1)),
             lambda: theory.simulate(rng.normal(size=(9, 2)), [1, 2], draws=10**9),
         ):
             with pytest.raises(ValueError, match=r"needs about [\\d,.]+ GB of memory, and [12]\\.\\d GB is available"):

@@ -1,4 +1,4 @@
-"""The sums that reach into each chunk from outside: its first block's earlier rows, and its last suffix's later ones."""
+"""The sums that reach into a chunk from outside: its first block's earlier rows, and its last suffix's later ones."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _SHORT_PIECE = 2**11
 
 
 class _Pieces(NamedTuple):
-    """For each chunk, the rows that reach only to its neighbour. If it `continues`, that one's sum supplies the rest."""
+    """For each chunk, those rows as far as its neighbour. If it `continues`, that one's sum supplies the rest."""
 
     side: str
     start: np.ndarray

@@ -180,7 +180,8 @@ class Chunked:
         resets = high - edges[1:] if is_tail else edges[:-1] - low
         keep[resets[(resets >= 0) & (resets < size)]] = 0
         leaves, structure = jax.tree.flatten(blocks)
-        side = Side(values[:-1], values[-1], keep, structure.unflatten(map(per_row, range(len(leaves)), leaves)), decay)
+        of_rows = jax.tree.unflatten(structure, map(per_row, range(len(leaves)), leaves))
+        side = Side(values[:-1], values[-1], keep, of_rows, decay)
         return side, np.repeat(windows.edges[block], sizes)
 
     def sides(self, j: int, blocks: Blocks) -> tuple[Side, Side | None, Array, Array]:

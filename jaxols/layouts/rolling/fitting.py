@@ -8,7 +8,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -25,7 +25,7 @@ from jaxols.layouts.rolling.sums import Blocks
 from jaxols.layouts.rolling.windows import Windows
 from jaxols.runtime import chunks, memory
 from jaxols.runtime.context import Array, bind
-from jaxols.runtime.unrolling import QUICK_COLUMNS
+from jaxols.runtime.unrolling import MOST_COLUMNS, QUICK_COLUMNS
 from jaxols.solver import driver
 from jaxols.solver.state import Frame, Solution, Spec
 
@@ -36,6 +36,12 @@ _MOST_FRAMES = 12
 _REFIT_VALUES = 2**22  # in the matrices of the windows that are refitted together
 _FEW_ROWS = 2**16  # refitting so many costs less than starting another attempt
 _SETUP_ROWS = 30  # a refit costs so many rows more than it has
+_SUMMING_ROWS, _WIDE_PRECISE_ROWS = 2, 16  # for each column: the rows of a refit that cost as much as summing a window
+
+
+class _Attempt(NamedTuple):
+    blocks: Callable[[np.ndarray], Blocks]  # given the windows that have failed so far
+    cost: int  # of a window, in rows of a refit
 
 
 class _Roller:
@@ -84,11 +90,11 @@ class _Roller:
     def failing(self, found: Estimates) -> np.ndarray:
         return self.shown_among(np.flatnonzero(found.status[:-1] == int(Status.UNSETTLED)))
 
-    def is_worth_summing(self, failed: np.ndarray) -> bool:
+    def is_worth_summing(self, failed: np.ndarray, cost: int) -> bool:
         """Whether refitting the `failed` windows would cost more than another attempt at their chunks."""
         refitting = (failed - self.windows.start[failed]).sum() + _SETUP_ROWS * len(failed)
         windows = np.diff(self.rows.cuts)[self.rows.chunks_of(failed)].sum()
-        return bool(refitting > 2 * self.spec.columns * windows + _FEW_ROWS)
+        return bool(refitting > cost * windows + _FEW_ROWS)
 
     def solved_in_each_block(self, failed: np.ndarray) -> tuple[np.ndarray, Solution]:
         """Windows that fail together mostly fail alike, so the middle one can stand for its block."""
@@ -109,22 +115,26 @@ class _Roller:
         shift[-1, blocks], scale[-1, blocks] = response.shift, response.scale
         return Blocks(frame)
 
-    def attempts(self, anchors: np.ndarray) -> list[Callable[[np.ndarray], Blocks]]:
-        """The ways to sum again, in order. Each is a function of the windows that have failed so far."""
-        borrowing = partial(self.with_uppers, anchors)
+    def attempts(self, anchors: np.ndarray) -> list[_Attempt]:
+        """The ways to sum again, in order."""
+        columns = self.spec.columns
+        borrowing = _Attempt(partial(self.with_uppers, anchors), _SUMMING_ROWS * columns)
         if self.spec.platform == "tpu":  # its float64 is already a pair, which does not round as a float does
             return [borrowing]
-        precise = [lambda _: Blocks(_frame_at(anchors)), *[partial(self.with_own_frames, anchors)] * _MOST_FRAMES]
-        return precise if self.spec.columns <= QUICK_COLUMNS else [borrowing, *precise]
+        # Wide algebra is matrix products in the working precision, but goes entry by entry in twice that.
+        cost = (_SUMMING_ROWS if columns <= MOST_COLUMNS else _WIDE_PRECISE_ROWS) * columns
+        precise = [_Attempt(lambda _: Blocks(_frame_at(anchors)), cost)]
+        precise += [_Attempt(partial(self.with_own_frames, anchors), cost)] * _MOST_FRAMES
+        return precise if columns <= QUICK_COLUMNS else [borrowing, *precise]
 
-    def mostly_fails(self, blocks: Blocks) -> bool:
+    def mostly_fails(self, blocks: Blocks, cost: int) -> bool:
         """Whether a first attempt would be wasted, to judge by two chunks of many."""
         if len(self.rows.cuts) <= _MANY_CHUNKS:
             return False
         for span, part in self.from_sums(blocks, self.rows.count * np.array([2, 5]) // 6):
             size = span.stop - span.start
             failed = span.start + np.flatnonzero(part.status[:size] == int(Status.UNSETTLED))
-            if not self.is_worth_summing(failed):
+            if not self.is_worth_summing(failed, cost):
                 return False
         return True
 
@@ -156,13 +166,13 @@ class _Roller:
         memory.check_windows(self.spec.terms, rows.count, matrices=matrices)
         anchors = rows.anchors()
         blocks, attempts = Blocks(Frame(anchors)), self.attempts(anchors)
-        if self.mostly_fails(blocks):
-            blocks = attempts.pop(0)(self.windows.edges[1:] - 1)
+        if self.mostly_fails(blocks, attempts[0].cost):
+            blocks = attempts.pop(0).blocks(self.windows.edges[1:] - 1)
         found = chunks.collect(self.from_sums(blocks, None), rows.count + 1)
         _put(found, np.array([rows.count]), _no_fits(found))
         failed = self.failing(found)
-        while attempts and self.is_worth_summing(failed):
-            self.sum_again(found, attempts.pop(0)(failed), failed)
+        while attempts and self.is_worth_summing(failed, attempts[0].cost):
+            self.sum_again(found, attempts.pop(0).blocks(failed), failed)
             failed = self.failing(found)
         for at, part in self.from_rows(failed):
             _put(found, at, part)
@@ -173,7 +183,7 @@ class _Roller:
         if self.spec.columns > _WIDE:
             nobs = self.rows.usable(self.windows.counted_from, np.arange(1, self.rows.count + 1))
             wanted = self.shown_among(np.flatnonzero(nobs >= self.constants.least))
-            if not self.is_worth_summing(wanted):
+            if not self.is_worth_summing(wanted, _SUMMING_ROWS * self.spec.columns):
                 memory.check_windows(self.spec.terms, self.rows.count, matrices=12)
                 return self.fit_from_rows(wanted, np.append(nobs, 0))
         return self.fit_from_sums()
@@ -214,7 +224,7 @@ def fit_windows(
 
 
 def _by_row(values: np.ndarray, shown: Any) -> np.ndarray:
-    result = np.empty((*values.shape[:-1], len(shown)), values.dtype)
+    (result,) = chunks.allocate([((*values.shape[:-1], len(shown)), values.dtype)], zeroed=False)
     jobs = [(line, span) for line in np.ndindex(values.shape[:-1]) for span in chunks.spans(len(shown), 2**20)]
 
     def take(job: tuple[tuple[int, ...], slice]) -> None:

@@ -65,7 +65,7 @@ def decay_powers(blocks: Blocks, decays: bool) -> list[int]:
 
 
 def _onto(decays: bool, earlier: Sum, keep: Array, sums: Sum) -> Sum:
-    """`sums`, plus what is kept of `earlier` ones. An overflow must not outlive its block, as a product with 0 would."""
+    """`sums`, plus what is kept of `earlier` ones. Not by a plain product: an overflow must end with its block."""
     if not isinstance(sums, Pair):
         return jnp.where(keep > 0, earlier * keep, 0) + sums
     kept = pairs.scaled(earlier, keep) if decays else earlier
@@ -96,26 +96,32 @@ def _precise_products(z: Pair, weighted: Pair) -> Pair:
     return Pair(high, low + jnp.where((i == j)[:, None] & (right.high != 0), LEAST_SQUARE, 0))
 
 
+def _plain_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Array], _Terms]]:
+    """Each attempt's Gram matrix, and the last one's design with its weights times a further decay."""
+    z, upper = jnp.where(side.weights > 0, values - side.blocks.frame.shift, 0), side.blocks.upper
+    attempts = [z] if upper is None else [z, small.matvec(small.transpose(upper), z)]
+    grams = [_Terms(_products, (columns, side.weights), side.keep) for columns in attempts]
+    return grams, lambda decay: _Terms(_plain_products, (attempts[-1][:-1], side.weights * decay), side.keep**2)
+
+
+def _precise_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Array], _Terms]]:
+    """As `_plain_terms`, from the unrounded differences of the values and the shift."""
+    (shift, scale, weight_scale), is_used = side.blocks.frame, side.weights > 0
+    z = Pair(*two_sum(values * scale, -shift * scale)).map(lambda a: jnp.where(is_used, a, 0))
+    weights, design = jnp.where(is_used, side.weights * weight_scale, 0), z.map(lambda a: a[:-1])
+    grams = [_Terms(_precise_products, (z, pairs.scaled(z, weights)), side.keep)]
+    return grams, lambda decay: _Terms(_precise_products, (design, pairs.scaled(design, weights * decay)), side.keep**2)
+
+
 def _terms_of(spec: Spec, side: Side) -> list[_Terms]:
     """For each of `decay_powers`."""
-    (shift, scale, weight_scale), upper = side.blocks
-    ones, is_used = jnp.ones((1, len(side.weights)), side.values.dtype), side.weights > 0
+    ones = jnp.ones((1, len(side.weights)), side.values.dtype)
     values = jnp.concatenate([ones[: int(spec.intercept)], side.values])
-    if side.blocks.is_precise:
-        z = Pair(*two_sum(values * scale, -shift * scale)).map(lambda a: jnp.where(is_used, a, 0))
-        weights = jnp.where(is_used, side.weights * weight_scale, 0)
-        terms = [_Terms(_precise_products, (z, pairs.scaled(z, weights)), side.keep)]
-    else:
-        z = jnp.where(is_used, values - shift, 0)
-        attempts = [z] if upper is None else [z, small.matvec(small.transpose(upper), z)]
-        terms = [_Terms(_products, (columns, side.weights), side.keep) for columns in attempts]
+    grams, decayed_again = (_precise_terms if side.blocks.is_precise else _plain_terms)(side, values)
     if side.decay is None:
-        return terms
-    terms += [_Terms(_plain_products, (ones, side.decay**power), side.keep**power) for power in (1, 2)]
-    if not side.blocks.is_precise:
-        return [*terms, _Terms(_plain_products, (attempts[-1][:-1], side.weights * side.decay), side.keep**2)]
-    design = z.map(lambda a: a[:-1])
-    return [*terms, _Terms(_precise_products, (design, pairs.scaled(design, weights * side.decay)), side.keep**2)]
+        return grams
+    counts = [_Terms(_plain_products, (ones, side.decay**power), side.keep**power) for power in (1, 2)]
+    return [*grams, *counts, decayed_again(side.decay)]
 
 
 def _running(decays: bool, terms: _Terms, carried: Sum | None) -> tuple[Sum, Sum]:
