@@ -35,7 +35,8 @@ def run_capped(code, gigabytes=3, cpu_seconds=20):
     program = _PRELUDE.format(memory=int(gigabytes * 1e9), seconds=cpu_seconds) + textwrap.dedent(code)
     # Each thread's stack and heap count against the cap, so the process gets two cores on any machine.
     pinned = f"import os; os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[:2]})\n"
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "", "PYTHONPATH": path}
     command = [sys.executable, "-c", pinned + program]
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120 + 20 * cpu_seconds)
     assert done.returncode == 0, f"it ended with {done.returncode}; a negative code is a signal\n{done.stderr[-3000:]}"

@@ -17,7 +17,7 @@ _MOST_NAMED = 5
 class Notes(NamedTuple):
     """What later arguments are checked against."""
 
-    names: tuple[str, ...] | None  # of X's columns
+    names: tuple[str | int, ...] | None  # of X's columns
     times: tuple[int, ...]  # the positions in [X y] of dates and durations
     weighted: bool
     clustered: bool

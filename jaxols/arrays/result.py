@@ -117,8 +117,8 @@ class Fit(Statistics):
         if R.shape[-1:] != (terms,):
             first = ", the intercept first" if self._spec.intercept else ""
             raise ValueError(f"R needs a column for each of the {terms} terms{first}, but its shape is {R.shape}")
-        if self._notes.names is not None:
-            check_order(given, ("Intercept",) * self._spec.intercept + self._notes.names)
+        if (names := self._notes.names) and all(isinstance(name, str) for name in names):  # numbers may be R's own
+            check_order(given, ("Intercept",) * self._spec.intercept + names)
         R = R[None] if R.ndim == 1 else R
         if q.ndim and q.shape[-1] not in (1, R.shape[-2]):
             raise ValueError(f"q needs a value for each of the {R.shape[-2]} rows of R, but its shape is {q.shape}")

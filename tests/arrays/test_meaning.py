@@ -92,6 +92,18 @@ def test_columns_in_another_order_than_the_fit_are_refused(sheet):
         fit.predict(sheet[0][["age", "dose"]])
     with pytest.raises(ValueError, match="R has 'age' at position 1"):
         fit.contrast(pd.Series({"Intercept": 0, "age": 1, "dose": 0}))
+    numbered = sheet[0].set_axis([0, 1], axis=1)
+    with pytest.raises(ValueError, match="X has 1 at position 0"):
+        jaxols.ols(numbered, sheet[1]).predict(numbered[[1, 0]])
+
+
+def test_a_multi_index_labels_rows_and_clusters(sheet):
+    index = pd.MultiIndex.from_arrays([np.arange(30) % 2, np.arange(30) % 3])
+    X, y = (part.set_axis(index) for part in sheet)
+    want = statsmodels_fit(X.to_numpy(), y.to_numpy(), cov_type="cluster", cov_kwds={"groups": np.arange(30) % 6})
+    close(jaxols.ols(X, y, cov=jaxols.Cluster(index)).std_error, want.bse)
+    with pytest.raises(ValueError, match=r"X has \(0, 0\) and y has \(1, 2\)"):
+        jaxols.ols(X, y[::-1])
 
 
 def test_case_54_each_term_is_adjusted_across_all_fits(rng):

@@ -109,12 +109,13 @@ def _advice(earlier: str, ours: Axis, later: str, theirs: Axis) -> str:
     return f"To match them by label, give {later} as .reindex({theirs.keyword}={earlier}.{source}). {_BY_POSITION}"
 
 
-def names_on(axes: tuple[Axis, ...], position: int) -> tuple[str, ...] | None:
-    """The labels of one axis, if they are names that all of a list's items share."""
+def names_on(axes: tuple[Axis, ...], position: int) -> tuple[str | int, ...] | None:
+    """The labels of one axis, if they are text or whole numbers that all of a list's items share."""
     labels = axes[position].labels if axes else None
-    if labels is None or np.ndim(labels) > 1 or not all(isinstance(label, str) for label in labels):
+    if labels is None or labels.ndim > 1:
         return None
-    return tuple(labels)
+    names = tuple(labels.tolist())
+    return names if all(isinstance(name, str | int) for name in names) else None
 
 
 def check_order(given: Given, expected: Sequence[Any]) -> None:

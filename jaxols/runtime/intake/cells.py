@@ -95,9 +95,10 @@ def from_pandas(column: Any) -> Part:
     """A Series, an Index or one of pandas's own arrays."""
     import pandas as pd
 
-    dtype, array = column.dtype, getattr(column, "array", column)
-    if isinstance(dtype, np.dtype | pd.SparseDtype) or isinstance(array, pd.arrays.NumpyExtensionArray):
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype | pd.SparseDtype) or isinstance(column, pd.arrays.NumpyExtensionArray):
         return from_numpy(np.asarray(column))
+    array = getattr(column, "array", column)
     if isinstance(dtype, pd.CategoricalDtype):
         return _from_categories(array.codes, from_pandas(dtype.categories), dtype.ordered)
     if isinstance(dtype, pd.DatetimeTZDtype):
