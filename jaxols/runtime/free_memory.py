@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 _PROC = Path("/proc")
@@ -46,25 +47,27 @@ def _on_host() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")  # macOS makes room by compressing and swapping
 
 
-def _control_groups() -> Iterator[tuple[str, Path]]:
+@cache
+def _control_groups(proc: Path) -> list[tuple[str, Path]]:
     """The version and the folder of this process's control group, and of each one that holds it."""
-    paths = {}
-    for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(_PROC / "self/cgroup"), re.MULTILINE):
+    paths, groups = {}, []
+    for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(proc / "self/cgroup"), re.MULTILINE):
         if not controllers or "memory" in controllers.split(","):
             paths["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
-    mounts = re.findall(r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) ", _text(_PROC / "self/mountinfo"), re.MULTILINE)
+    mounts = re.findall(r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) ", _text(proc / "self/mountinfo"), re.MULTILINE)
     for root, mounted_at, version in mounts:
         if version in paths:
             # A container often has its own group mounted as the top one.
             inside = paths[version].relative_to(root) if paths[version].is_relative_to(root) else PurePosixPath()
-            yield from ((version, Path(mounted_at, folder)) for folder in (inside, *inside.parents))
+            groups += [(version, Path(mounted_at, folder)) for folder in (inside, *inside.parents)]
+    return groups
 
 
 def _in_control_groups() -> Iterator[int]:
-    for version, folder in _control_groups():
+    for version, folder in _control_groups(_PROC):
         limit_file, use_file, cached = _CGROUP_FILES[version]
         limit = _text(folder / limit_file).strip()
-        if limit.isdigit():
+        if limit.isdigit() and int(limit) < 2**62:  # version 1 writes no limit as a huge one
             statistics = _entries(folder / "memory.stat")
             yield int(limit) - int(_text(folder / use_file) or 0) + sum(statistics.get(name, 0) for name in cached)
 
