@@ -21,7 +21,7 @@ _LISTED_ORDER = {b"jaxols.order": b"listed"}  # the levels keep the dictionary's
 def _naming(file: File) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, TypeError) as error:  # the last from pandas' own types
         raise file.damaged(error) from None
 
 
@@ -121,6 +121,8 @@ class _Stored:
         is_enum = any(key.startswith(b"_PL_ENUM") for key in stored.metadata or {})  # older polars marks it only so
         is_listed = pa.types.is_dictionary(stored.type) and (is_enum or self.pandas_type(name) == "categorical")
         kind = self.restored(name, pa.nulls(0, stored.type)).type
+        if (held_as := str(self._noted.get(name, {}).get("numpy_type"))).startswith("period["):
+            return pa.field(name, kind, metadata={"jaxols.period": held_as})
         return pa.field(name, kind, metadata=_LISTED_ORDER if is_listed else None)
 
 

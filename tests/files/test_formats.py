@@ -237,3 +237,13 @@ def test_an_option_that_cannot_apply_is_refused(frame, tmp_path, suffix, options
     WRITERS[suffix](frame, path := tmp_path / f"data.{suffix}")
     with pytest.raises(ValueError, match=f"{next(iter(options))} does not apply"):
         jaxols.Files(path, **options)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_periods_are_periods_in_keys_and_arithmetic(tmp_path, suffix):
+    months = pd.period_range("2020-01", periods=6, freq="M")
+    frame = pd.DataFrame({"m": months, "q": months.asfreq("Q"), "y": 2.0 * np.arange(6)})
+    WRITERS[suffix](frame, path := tmp_path / f"a.{suffix}")
+    fit = jaxols.fit("y ~ I(m - start)", path, by="q", context={"start": months[0]})
+    close(fit.coef[:, 1], [2, 2])
+    assert fit.keys.q.astype(str).tolist() == ["2020Q1", "2020Q2"]
