@@ -14,6 +14,7 @@ from jaxols.solver.state import ALIASED
 _MOST_SHRINKAGE = 30  # a column that the effects shrink by more is swept again, so that what is left keeps its digits
 _MOST_SWEEPS = 4
 _SUMS_ROUNDING = 1e-14
+_MOST_EXPONENT = 100  # of 2, in a typical value whose square is safe
 
 
 class Absorption(NamedTuple):
@@ -28,8 +29,8 @@ class Absorption(NamedTuple):
 
 class _Absorber:
     def __init__(self, factors: Sequence[Cells], fit: np.ndarray, fits: int, weights: np.ndarray | None) -> None:
-        self.factors, self.fit, self.fits, self.weights = factors, fit, fits, weights
-        first = factors[0]
+        self.factors, self.fit, self.fits = factors, fit, fits
+        first, self.sweeper = factors[0], sweeps.Sweeper(weights, fit, factors)
         self.system = System(factors, fits, weights) if len(factors) > 1 else None
         sizes = first.sizes if weights is None else np.bincount(first.codes, weights, len(first.fit))
         self.first_sizes, self.fit_sizes = sizes[:, None], np.bincount(first.fit, sizes, fits)[:, None]
@@ -47,28 +48,37 @@ class _Absorber:
         edges = np.cumsum([len(cells.fit) for cells in self.factors[1:-1]], dtype=np.intp)
         return [means - system.to_first(others), *np.split(others, edges)], is_settled & is_finite
 
+    def _first_totals(self, values: np.ndarray) -> tuple[sweeps.Totals, np.ndarray, np.ndarray]:
+        """With the shift that they are in, which is a row of each fit's own, and the scale."""
+        starts = np.searchsorted(self.fit, np.arange(self.fits, dtype=self.fit.dtype)).clip(max=len(self.fit) - 1)
+        shift, scale = values[:, starts].T, np.ones((self.fits, len(values)))
+        totals = self.sweeper.add_up(values, shift, scale)
+        exponents = np.frexp(np.nan_to_num(totals.magnitudes / self.fit_sizes))[1]
+        if (is_extreme := np.abs(exponents) > _MOST_EXPONENT).any():
+            scale = np.ldexp(1.0, np.where(is_extreme, -exponents.clip(-1000, 1000), 0))
+            totals = self.sweeper.add_up(values, shift, scale)
+        return totals, shift, scale
+
     def absorb(self, values: np.ndarray, rounding: np.ndarray) -> Absorption:
         """For a few columns."""
-        rows, codes = (values, self.weights, self.fit), [cells.codes for cells in self.factors]
-        cells = [(cells.codes, len(cells.fit)) for cells in self.factors]
-        raw = sweeps.sweep(*rows, np.ones((self.fits, len(values))), add_to=[(self.fit, self.fits)])
-        mean, typical = (np.nan_to_num(sums / self.fit_sizes) for sums in (raw.in_cells[0], raw.magnitudes))
-        scale = np.ldexp(1.0, -np.frexp(typical)[1].clip(-1000, 1000))
-        before = sweeps.sweep(*rows, scale, [(self.fit, mean)], cells)
-        norms = np.sqrt(before.squares) / scale
+        before, shift, scale = self._first_totals(values)
+        sums = np.stack([np.bincount(self.factors[-1].fit, column, self.fits) for column in before.in_cells[-1].T], 1)
+        off_centre = np.nan_to_num(sums / self.fit_sizes)
+        mean = shift + off_centre
+        norms = np.sqrt(np.maximum(before.squares - self.fit_sizes * (off_centre * scale) ** 2, 0)) / scale
         stored = 2 * rounding * np.hypot(norms, mean * np.sqrt(self.fit_sizes))
         nothing = np.hypot(ALIASED * norms, np.minimum(stored, np.maximum(norms / 2, 2.0**-22 / rounding * stored)))
 
-        effects = [mean[self.factors[0].fit], *(np.zeros((count, len(values))) for _, count in cells[1:])]
-        is_settled = np.ones(self.fits, bool)
+        effects, is_settled = [], np.ones(self.fits, bool)
         for _ in range(_MOST_SWEEPS):
             found, has_settled = self._effects(before, scale)
-            effects, is_settled = list(map(np.add, effects, found)), is_settled & has_settled
-            left = np.sqrt(sweeps.sweep(*rows, scale, list(zip(codes, found, strict=True))).squares) / scale
-            swept = np.sqrt(before.squares) / scale
+            left = np.sqrt(self.sweeper.take_out(values, shift, scale, found).squares) / scale
+            found[0] += shift if self.fits == 1 else shift[self.factors[0].fit]
+            effects, is_settled = list(map(np.add, effects, found)) or found, is_settled & has_settled
+            swept, shift = np.sqrt(before.squares) / scale, np.zeros_like(shift)
             if not ((swept > _MOST_SHRINKAGE * left) & (left > nothing)).any():
                 break
-            before = sweeps.sweep(*rows, scale, add_to=cells)
+            before = self.sweeper.add_up(values, shift, scale)
 
         is_gone = ~(left > nothing) | ~is_settled[:, None]
         for column in np.flatnonzero(is_gone.any(0)):
@@ -90,7 +100,7 @@ def absorb(
 
     Args:
         rounding: the relative rounding of each column, as it was given.
-        factors: with the one of most cells first. It is quickest if the rows are in its order.
+        factors: with the one of most cells first. The rows must be in the order of its cells.
         fit: the fit of each row.
     """
     absorber, rounded = _Absorber(factors, fit, fits, weights), np.maximum(rounding, 2.0**-52)

@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxols.estimators.absorbing.cells import Cells
 from jaxols.runtime import chunks
 from jaxols.runtime.context import Array, eagerly, host_options, platform
+from jaxols.runtime.unrolling import stored
+from jaxols.solver.blocks import sum_rows
 
 WIDTH = 4
 """Columns go through together in fours, which fill a vector and keep the tables of cells small."""
@@ -27,25 +30,34 @@ class _Chunk(NamedTuple):
     values: Array  # (columns, rows)
     weights: Array  # 0 for padding
     fit: Array
-    removed_from: list[Array]  # for each factor, the cell of each row
-    added_to: list[Array]
+    codes: list[Array]  # for each factor, the cell of each row
 
 
-def _at(table: Array, codes: Array) -> Array:
-    return table if len(table) == 1 else table.at[codes].get(mode="promise_in_bounds")
+def _at(table: Array, codes: Array, column: int) -> Array:
+    return table[0, column] if len(table) == 1 else table.at[codes, column].get(mode="promise_in_bounds")
 
 
-def _added(table: Array, codes: Array, values: Array) -> Array:
-    return table + values.sum(0) if len(table) == 1 else table.at[codes].add(values, mode="promise_in_bounds")
+def _added(table: Array, codes: Array, columns: list[Array]) -> Array:
+    if len(table) == 1:
+        return table.at[0, : len(columns)].add(jnp.stack(sum_rows(columns)))
+    rows = jnp.stack(columns + columns[:1] * (WIDTH - len(columns)), 1)  # a row is then one vector
+    return table.at[codes].add(rows, mode="promise_in_bounds")
 
 
-def _sweep_chunk(totals: Totals, chunk: _Chunk, effects: list[Array], scale: Array) -> tuple[Totals, Array]:
-    left = reduce(jnp.subtract, map(_at, effects, chunk.removed_from), chunk.values.T)
-    left = jnp.where(chunk.weights[:, None] > 0, left, 0)
-    weighted, scale = chunk.weights[:, None] * left, _at(scale, chunk.fit)
-    in_cells = [_added(table, codes, weighted) for table, codes in zip(totals.in_cells, chunk.added_to, strict=True)]
-    magnitudes = _added(totals.magnitudes, chunk.fit, jnp.abs(weighted))
-    return Totals(in_cells, magnitudes, _added(totals.squares, chunk.fit, weighted * scale * (left * scale))), left.T
+def _sweep_chunk(
+    totals: Totals, chunk: _Chunk, shift: Array, scale: Array, effects: list[Array]
+) -> tuple[Totals, list[Array]]:
+    left, weighted, squares = [], [], []
+    for j, values in enumerate(chunk.values):
+        removed = [_at(table, codes, j) for table, codes in zip(effects, chunk.codes, strict=False)]
+        left.append(jnp.where(chunk.weights > 0, reduce(jnp.subtract, removed, values - _at(shift, chunk.fit, j)), 0))
+    left = stored(left)
+    for j, values in enumerate(left):
+        weighted.append(chunk.weights * values)
+        squares.append(chunk.weights * (values * _at(scale, chunk.fit, j)) ** 2)
+    in_cells = [_added(table, codes, weighted) for table, codes in zip(totals.in_cells, chunk.codes, strict=False)]
+    magnitudes = _added(totals.magnitudes, chunk.fit, list(map(jnp.abs, weighted)))
+    return Totals(in_cells, magnitudes, _added(totals.squares, chunk.fit, squares)), left if effects else []
 
 
 @cache
@@ -66,49 +78,53 @@ def _padded(table: np.ndarray) -> np.ndarray:
     return found
 
 
-def sweep(
-    values: np.ndarray,
-    weights: np.ndarray | None,
-    fit: np.ndarray,
-    scale: np.ndarray,
-    remove: Sequence[tuple[np.ndarray, np.ndarray]] = (),
-    add_to: Sequence[tuple[np.ndarray, int]] = (),
-) -> Totals:
-    """Take effects out of `values`, (columns, rows), in place.
+class Sweeper(NamedTuple):
+    """Each row's weight, fit and cells. Arrays of fits or cells have the columns last."""
 
-    Args:
-        scale: (fits, columns), to keep the squares in range.
-        remove: for some factors, the cell of each row and the effects, (cells, columns).
-        add_to: for some factors, the cell of each row and the number of cells.
-    """
-    (width, rows), length = values.shape, 2**14 if platform() == "cpu" else 2**20
-    counts = Totals([count for _, count in add_to], len(scale), len(scale))
-    with eagerly():
-        tables = jax.device_put(([_padded(effects) for _, effects in remove], _padded(scale)))
+    weights: np.ndarray | None
+    fit: np.ndarray
+    factors: Sequence[Cells]
 
-    def staged(slot: object, source: np.ndarray, span: slice) -> np.ndarray:
-        buffer = chunks.staging(("sweep", slot), (length,), np.int32)
-        buffer[: span.stop - span.start], buffer[span.stop - span.start :] = source[span], 0
-        return buffer
+    def add_up(self, values: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> Totals:
+        """Of `values`, (columns, rows), less each fit's `shift`. The `scale` keeps their squares in range."""
+        return self._sweep(values, shift, scale, [])
 
-    def work(part: slice) -> Totals:
-        block, shares = chunks.staging("sweep", (WIDTH, length), float), chunks.staging("shares", (length,), float)
-        block[width:] = 0
+    def take_out(self, values: np.ndarray, shift: np.ndarray, scale: np.ndarray, effects: list[np.ndarray]) -> Totals:
+        """Subtract the `shift` and `effects` in place. The totals are those of the fits alone."""
+        return self._sweep(values, shift, scale, effects)
+
+    def _sweep(self, values: np.ndarray, shift: np.ndarray, scale: np.ndarray, effects: list[np.ndarray]) -> Totals:
+        width, rows = values.shape
+        length = 2**10 if rows <= 2**13 else 2**15 if platform() == "cpu" else 2**20
+        counts = Totals([] if effects else [len(cells.fit) for cells in self.factors], len(scale), len(scale))
         with eagerly():
-            totals = jax.tree.map(lambda count: jnp.zeros((_room(count), WIDTH)), counts)
-            for start in range(part.start, part.stop, length):
-                span = slice(start, min(start + length, part.stop))
-                size = span.stop - start
-                block[:width, :size] = values[:, span]
-                shares[:size], shares[size:] = 1 if weights is None else weights[span], 0
-                removed_from = [staged(("from", j), codes, span) for j, (codes, _) in enumerate(remove)]
-                added_to = [staged(("to", j), codes, span) for j, (codes, _) in enumerate(add_to)]
-                chunk = _Chunk(block, shares, staged("fit", fit, span), removed_from, added_to)
-                totals, left = jax.block_until_ready(_kernel()(totals, chunk, *tables))
-                if remove:
-                    values[:, span] = np.asarray(left)[:width, :size]
-        return jax.tree.map(lambda total, count: np.asarray(total)[:count, :width], totals, counts)
+            tables = jax.device_put(jax.tree.map(_padded, (shift, scale, effects)))
 
-    parts = chunks.spans(rows, length * max(1, -(-rows // (length * chunks.free_threads()))))
-    with np.errstate(all="ignore"):  # a fit that overflows is found by its sums
-        return reduce(partial(jax.tree.map, np.add), chunks.in_parallel(work, parts))
+        def work(part: slice) -> Totals:
+            block = chunks.staging("swept values", (width + 1, length), float)
+            codes = chunks.staging("swept codes", (len(self.factors) + 1, length), np.int32)
+            chunk, block[-1], codes[-1] = _Chunk(block[:-1], block[-1], codes[-1], list(codes[:-1])), 1, 0
+            with eagerly():
+                totals = jax.tree.map(lambda count: jnp.zeros((_room(count), WIDTH)), counts)
+                for start in range(part.start, part.stop, length):
+                    span = slice(start, min(start + length, part.stop))
+                    self._stage(chunk, values, span, has_one_fit=len(scale) == 1)
+                    totals, left = jax.block_until_ready(_kernel()(totals, chunk, *tables))
+                    for target, column in zip(values, left, strict=False):
+                        target[span] = np.asarray(column)[: span.stop - start]
+            return jax.tree.map(lambda total, count: np.asarray(total)[:count, :width], totals, counts)
+
+        parts = chunks.spans(rows, length * max(1, -(-rows // (length * chunks.free_threads()))))
+        with np.errstate(all="ignore"):  # a fit that overflows is found by its sums
+            return reduce(partial(jax.tree.map, np.add), chunks.in_parallel(work, parts))
+
+    def _stage(self, chunk: _Chunk, values: np.ndarray, span: slice, has_one_fit: bool) -> None:
+        size = span.stop - span.start
+        chunk.values[:, :size] = values[:, span]
+        chunk.weights[size:] = 0
+        if self.weights is not None:
+            chunk.weights[:size] = self.weights[span]
+        if not has_one_fit:
+            chunk.fit[:size] = self.fit[span]
+        for target, cells in zip(chunk.codes, self.factors, strict=True):
+            target[:size], target[size:] = cells.codes[span], 0

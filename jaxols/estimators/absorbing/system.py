@@ -6,18 +6,21 @@ settle a well-connected panel in about ten rounds. A badly connected one stalls 
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from jaxols.estimators.absorbing.cells import Cells
 from jaxols.layouts.runs import index_type, is_sorted
+from jaxols.runtime import chunks
 
 TOLERANCE = 1e-12
 """What the effects may still explain of a column, as a share of its norm."""
 
 _QUICK_ROUNDS, _REFINING_ROUNDS, _MOST_ROUNDS = 40, 30, 10_000
+_NARROW = 32
+_MANY_PAIRS = 2**17
 _STALLED = 1 / 30  # of the squared residual, left after two rounds
 _SHIFT = 1e-10  # of the diagonal: above its rounding, so that the singular matrix can be factored
 _WORK_PER_PAIR = 300  # forming the matrix, and factoring it, may each cost about as much as so many rounds
@@ -43,6 +46,16 @@ def _pair_weights(left: Cells, right: Cells, weights: np.ndarray | None) -> Matr
     return sparse.csr_array((weights, right.codes, starts), shape)
 
 
+def _rows_of(matrix: Matrix, span: slice) -> Matrix:
+    """Without a copy."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[span]
+    starts = matrix.indptr[span.start : span.stop + 1]
+    entries, part = slice(starts[0], starts[-1]), type(matrix)((len(starts) - 1, matrix.shape[1]))
+    part.data, part.indices, part.indptr = matrix.data[entries], matrix.indices[entries], starts - starts[0]
+    return part
+
+
 class System:
     """Arrays of unknowns are (cells of the later factors, columns), and those of fits (fits, columns)."""
 
@@ -60,6 +73,11 @@ class System:
         self._crossings = {(i, j): _pair_weights(others[i], others[j], weights) for i, j in pairs}
         count = len(self.fit)
         self._adder = sparse.csr_array((np.ones(count), (self.fit, np.arange(count))), (fits, count))
+        # A factor of few cells, such as years, has its blocks of the matrix formed, so that rounds need not read it.
+        self._narrow = [
+            j for j, link in enumerate(self._links) if isinstance(link, np.ndarray) and link.shape[1] <= _NARROW
+        ]
+        self._wide = [j for j in range(len(others)) if j not in self._narrow]
 
     def to_first(self, effects: np.ndarray) -> np.ndarray:
         """The means, in the first factor's cells, of the other factors' `effects`."""
@@ -73,11 +91,38 @@ class System:
         """The sums, in the other factors' cells, of the first factor's `effects`."""
         return np.concatenate([link.T @ effects for link in self._links])
 
+    @cached_property
+    def _formed(self) -> dict[tuple[int, int], np.ndarray]:
+        """What eliminating the first factor takes from the blocks that a narrow factor is in."""
+        found = {}
+        for j in self._narrow:
+            shares = self._links[j] / self.first_sizes
+            found |= {(i, j): link.T @ shares for i, link in enumerate(self._links) if i >= j or i in self._wide}
+        return found
+
+    @cached_property
+    def _pieces(self) -> list[tuple[np.ndarray, list[Matrix]]]:
+        """The first factor's sizes and the wide links, cut up for the threads."""
+        links, count = [self._links[j] for j in self._wide], len(self.first_sizes)
+        threads = chunks.free_threads() if sum(link.size for link in links) > _MANY_PAIRS else 1
+        spans = chunks.spans(count, -(-count // threads))
+        return [(1 / self.first_sizes[span], [_rows_of(link, span) for link in links]) for span in spans]
+
     def _times(self, effects: np.ndarray) -> np.ndarray:
-        found = self.sizes[:, None] * effects - self.from_first(self.to_first(effects))
-        for (i, j), crossing in self._crossings.items():
-            found[self._spans[i]] += crossing @ effects[self._spans[j]]
-            found[self._spans[j]] += crossing.T @ effects[self._spans[i]]
+        found, parts = self.sizes[:, None] * effects, [effects[span] for span in self._spans]
+
+        def through_first(piece: tuple[np.ndarray, list[Matrix]]) -> list[np.ndarray]:
+            means = reduce(np.add, (link @ parts[j] for j, link in zip(self._wide, piece[1], strict=True)))
+            means *= piece[0]
+            return [link.T @ means for link in piece[1]]
+
+        for sums in chunks.in_parallel(through_first, self._pieces) if self._wide else ():
+            for j, values in zip(self._wide, sums, strict=True):
+                found[self._spans[j]] -= values
+        for blocks, sign in ((self._crossings, 1), (self._formed, -1)):
+            for (i, j), block in blocks.items():
+                found[self._spans[i]] += sign * (block @ parts[j])
+                found[self._spans[j]] += sign * (block.T @ parts[i]) if i != j else 0
         return found
 
     def _dot(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -136,6 +181,7 @@ class System:
             if not isinstance(link, np.ndarray):
                 self._links[j] = link.copy()  # it shares the rows' codes and weights
                 self._links[j].sum_duplicates()
+        self.__dict__.pop("_pieces", None)
         return self._links
 
     def _shares(self, link: Matrix) -> Matrix:
@@ -152,10 +198,14 @@ class System:
 
         links = self._merged_links
         blocks: list[list[Matrix]] = [[None] * len(links) for _ in links]
-        for j, shares in enumerate(map(self._shares, links)):
+        for j, link in enumerate(links):
+            shares = self._shares(link) if j in self._wide else None
             for i in range(j + 1):
                 own = sparse.diags_array(self.sizes[self._spans[j]]) if i == j else self._crossings[i, j]
-                block = sparse.csr_array(own) - sparse.csr_array(links[i].T @ shares)
+                eliminated = self._formed[j, i].T if (j, i) in self._formed else self._formed.get((i, j))
+                block = sparse.csr_array(own) - sparse.csr_array(
+                    links[i].T @ shares if eliminated is None else eliminated
+                )
                 blocks[j][i], blocks[i][j] = block.T, block
         return sparse.block_array(blocks, format="csr")
 
