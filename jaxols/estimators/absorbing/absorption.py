@@ -69,7 +69,8 @@ class _Absorber:
         stored = 2 * rounding * np.hypot(norms, mean * np.sqrt(self.fit_sizes))
         nothing = np.hypot(ALIASED * norms, np.minimum(stored, np.maximum(norms / 2, 2.0**-22 / rounding * stored)))
 
-        effects, is_settled = [], np.ones(self.fits, bool)
+        effects: list[np.ndarray] = []
+        is_settled = np.ones(self.fits, bool)
         for _ in range(_MOST_SWEEPS):
             found, has_settled = self._effects(before, scale)
             left = np.sqrt(self.sweeper.take_out(values, shift, scale, found).squares) / scale

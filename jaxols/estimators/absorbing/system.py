@@ -94,7 +94,7 @@ class System:
     @cached_property
     def _formed(self) -> dict[tuple[int, int], np.ndarray]:
         """What eliminating the first factor takes from the blocks that a narrow factor is in."""
-        found = {}
+        found: dict[tuple[int, int], np.ndarray] = {}
         for j in self._narrow:
             shares = self._links[j] / self.first_sizes
             found |= {(i, j): link.T @ shares for i, link in enumerate(self._links) if i >= j or i in self._wide}
