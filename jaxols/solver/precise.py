@@ -87,7 +87,8 @@ def _normalised(spec: Spec, frame: Frame, gram: Pair, other: Pair | None) -> tup
     def rescaled(matrix: Array) -> Array:
         return matrix * (of_columns[: len(matrix), None] * of_weights) * of_columns[None, : len(matrix)]
 
-    frame = Frame(frame.shift, frame.scale * of_columns, frame.weight_scale * of_weights)
+    scale, weight_scale = (1, 1) if frame.scale is None else frame[1:]
+    frame = Frame(frame.shift, scale * of_columns, weight_scale * of_weights)
     return frame, gram.map(rescaled), None if other is None else other.map(rescaled)
 
 

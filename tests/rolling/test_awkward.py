@@ -112,6 +112,14 @@ def test_values_that_cannot_be_squared_from_some_row_on(rng, rows_read_again, wh
         close(fit.t_value[end, 1], line[0] / np.sqrt(covariance[0, 0] * df / (end - 1)), 1e-8)
 
 
+def test_a_mean_after_an_outlier(rng, rows_read_again):
+    y = np.r_[1e12, rng.normal(size=4999)]
+    fit = jaxols.rolling_ols(np.zeros((5000, 0)), y, halflife=10)
+    assert sum(rows_read_again) < 12 * 5000
+    for end in (100, 700, 2500, 4999):
+        close(fit.coef[end, 0], np.average(y[: end + 1], weights=0.5 ** (np.arange(end, -1, -1) / 10)))
+
+
 @pytest.mark.parametrize("regressors", [0, 7, 11, 27])
 def test_a_kink_at_any_width(rng, rows_read_again, regressors):
     t = np.arange(6000.0)

@@ -115,10 +115,12 @@ def panel(rng):
     return table
 
 
-@pytest.fixture(params=["one chunk", "many chunks"])
+@pytest.fixture(params=["one chunk", "many chunks", "many chunks in twice the precision"])
 def chunking(request, monkeypatch):
-    if request.param == "many chunks":
+    if "many" in request.param:
         monkeypatch.setattr(chunks, "chunk_bytes", lambda: 2**14)
+    if "precision" in request.param:
+        monkeypatch.setattr(fitting._Roller, "mostly_fails", lambda *_: True)
 
 
 @pytest.mark.usefixtures("chunking")

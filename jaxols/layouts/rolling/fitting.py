@@ -110,10 +110,10 @@ class _Roller:
 
     def with_own_frames(self, anchors: np.ndarray, failed: np.ndarray) -> Blocks:
         blocks, (design, response, _) = self.solved_in_each_block(failed)
-        shift, scale, weight_scale = frame = _frame_at(anchors.copy())
+        shift, scale, weight_scale = frame = Frame(anchors.copy(), np.ones_like(anchors), np.ones_like(anchors[0]))
         shift[:-1, blocks], scale[:-1, blocks], weight_scale[blocks] = design.shift, design.scale, design.weight_scale
         shift[-1, blocks], scale[-1, blocks] = response.shift, response.scale
-        return Blocks(frame)
+        return Blocks(frame, is_precise=True)
 
     def attempts(self, anchors: np.ndarray) -> list[_Attempt]:
         """The ways to sum again, in order."""
@@ -123,7 +123,7 @@ class _Roller:
             return [borrowing]
         # Wide algebra is matrix products in the working precision, but goes entry by entry in twice that.
         cost = (_SUMMING_ROWS if columns <= MOST_COLUMNS else _WIDE_PRECISE_ROWS) * columns
-        precise = [_Attempt(lambda _: Blocks(_frame_at(anchors)), cost)]
+        precise = [_Attempt(lambda _: Blocks(_frame_at(anchors), is_precise=True), cost)]
         precise += [_Attempt(partial(self.with_own_frames, anchors), cost)] * _MOST_FRAMES
         return precise if columns <= QUICK_COLUMNS else [borrowing, *precise]
 
@@ -192,7 +192,10 @@ class _Roller:
 def _frame_at(anchors: np.ndarray) -> Frame:
     """Shifted by the anchors, and scaled by those that are too large or too small to square."""
     exponent = np.frexp(anchors)[1].clip(-1000, 1000)
-    return Frame(anchors, np.ldexp(1.0, np.where(np.abs(exponent) > 200, -exponent, 0)), np.ones(anchors.shape[1]))
+    is_extreme = np.abs(exponent) > 200
+    if not is_extreme.any():
+        return Frame(anchors)
+    return Frame(anchors, np.ldexp(1.0, np.where(is_extreme, -exponent, 0)), np.ones_like(anchors[0]))
 
 
 def _no_fits(like: Estimates) -> Estimates:

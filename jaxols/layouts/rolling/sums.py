@@ -4,6 +4,7 @@ Each sum is an array of (products, rows), or a `Pair` of them if it is to have t
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -26,15 +27,14 @@ STEPS = 16
 Sum: TypeAlias = Array
 
 
-class Blocks(NamedTuple):
-    """How each block's windows are summed, with the blocks last. Only sums in twice the precision have scales."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Blocks:
+    """How each block's windows are summed, with the blocks last."""
 
-    frame: Frame
+    frame: Frame  # only sums in twice the precision may have scales
     upper: OptionalArray = None  # (k, k, blocks): a U for a second attempt
-
-    @property
-    def is_precise(self) -> bool:
-        return self.frame.scale is not None
+    is_precise: bool = field(default=False, metadata={"static": True})
 
 
 class Side(NamedTuple):
@@ -107,8 +107,11 @@ def _plain_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Arr
 def _precise_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Array], _Terms]]:
     """As `_plain_terms`, from the unrounded differences of the values and the shift."""
     (shift, scale, weight_scale), is_used = side.blocks.frame, side.weights > 0
-    z = Pair(*two_sum(values * scale, -shift * scale)).map(lambda a: jnp.where(is_used, a, 0))
-    weights, design = jnp.where(is_used, side.weights * weight_scale, 0), z.map(lambda a: a[:-1])
+    weights = side.weights
+    if scale is not None:
+        values, shift, weights = values * scale, shift * scale, jnp.where(is_used, weights * weight_scale, 0)
+    z = Pair(*two_sum(values, -shift)).map(lambda a: jnp.where(is_used, a, 0))
+    design = z.map(lambda a: a[:-1])
     grams = [_Terms(_precise_products, (z, pairs.scaled(z, weights)), side.keep)]
     return grams, lambda decay: _Terms(_precise_products, (design, pairs.scaled(design, weights * decay)), side.keep**2)
 
