@@ -3,13 +3,14 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.dense_host import HostDense, Operand
-from jaxols.runtime.context import Array, is_partitioned, on_device
+from jaxols.runtime.context import Array, is_partitioned, is_traced, on_device, platform
 from jaxols.solver.state import Spec
 
 
@@ -40,12 +41,20 @@ def _operand(array: np.ndarray, core: int, shape: tuple[int, ...]) -> Operand:
     return Operand(array.reshape(items, *array.shape[array.ndim - core :]), item)
 
 
+def to_device(array: Array) -> Array:
+    """JAX may read a NumPy array after the call has returned, when its owner is free to edit it."""
+    if not isinstance(array, np.ndarray):
+        return array
+    if platform() == "cpu":
+        return jnp.asarray(array.copy("K"))
+    sent = jnp.asarray(array)
+    return sent if is_traced(sent) else sent.block_until_ready()
+
+
 def flatten(spec: Spec, X: Array, y: Array, weights: Array | None, shape: tuple[int, ...], device: bool) -> Flat:
     if device:
-        X, y = jnp.asarray(X), jnp.asarray(y)
-        batch = Batch(
-            flat(X, 2, shape), flat(y, 1, shape), None if weights is None else flat(jnp.asarray(weights), 1, shape)
-        )
+        X, y, weights = jax.tree.map(to_device, (X, y, weights))
+        batch = Batch(flat(X, 2, shape), flat(y, 1, shape), None if weights is None else flat(weights, 1, shape))
         return Flat(DeviceDense(batch, spec), batch)
     operands = (_operand(X, 2, shape), _operand(y, 1, shape), None if weights is None else _operand(weights, 1, shape))
     return Flat(HostDense(spec, math.prod(shape), *operands), Batch(*(o and o.array for o in operands)))

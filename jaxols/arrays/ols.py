@@ -116,6 +116,7 @@ def _fit(
             what = "method='householder'" if textbook else type(cov).__name__
             raise ValueError(f"{what} needs a fit's rows on one device: shard the arrays over fits, not rows")
         spread = sharded.with_automatic_axes(spread)
+        labels = jax.tree.map(batching.to_device, labels)
         batch, labels = jax.tree.map(partial(sharded.placed, spread), (flat.batch, labels))
         local = bind(
             _fit_share, spec, spread.rows, None if isinstance(cov, Cluster) else getattr(cov, "lags", cov), textbook
