@@ -52,7 +52,7 @@ def _check_rows(name: str, shape: tuple[int, ...], design: tuple[int, ...]) -> N
         return
     hint = ""
     if len(shape) > 1 and shape[-2] == rows:
-        fix = f"{name}[..., 0]" if shape[-1] == 1 else f"{name}.T" if len(shape) == 2 else f"{name}.mT"
+        fix = f"np.asarray({name})[..., 0]" if shape[-1] == 1 else f"{name}.T" if len(shape) == 2 else f"{name}.mT"
         hint = f" It is the wrong way round: rows go on its last axis, so pass {fix}."
     elif shape and shape[-1] == design[-1]:
         hint = " If X holds one regressor for each fit, pass X[..., None]; if it is transposed, X.mT."
@@ -82,7 +82,7 @@ def read(X: Any, y: Any, weights: Any, keys: Iterable[Given] = ()) -> Data:
     X = meanings.measurements("X", X)
     design = X.shape
     if len(design) < 2:
-        raise ValueError(f"X must be (..., rows, regressors), not {design}; for one regressor pass X[:, None]")
+        raise ValueError(f"X must be (..., rows, regressors), not {design}; for one regressor pass np.c_[X]")
     per_row = [meanings.measurements("y", np.zeros(design[-2], np.float32) if y is NO_RESPONSE else y), *keys]
     if weights is not None:
         per_row.append(meanings.numbers("weights", weights))

@@ -134,13 +134,12 @@ class _Rolling(Model):
 
     def fit(self, files: Files) -> Any:
         job = self.job
-        window = None if job.window == "expanding" else _rows_or_duration(job.window)
         return jaxols.rolling(
             job.formula,
             files,
             by=job.by or None,
             time=job.time,
-            window=window,
+            window=_rows_or_duration(job.window),
             min_obs=job.min_obs,
             weights=job.weights,
             cov=job.cov,

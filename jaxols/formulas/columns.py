@@ -89,10 +89,17 @@ def from_pandas(series: Any) -> Raw:
 
 
 def rounding_of(column: Raw) -> float:
-    """The relative error with which its values were stored."""
-    if isinstance(column, np.ndarray):
+    """The relative error with which its values were stored. Small whole numbers, such as years, have none."""
+    if isinstance(column, pa.ChunkedArray):
+        is_narrow = pa.types.is_floating(column.type) and column.type.byte_width < 8
+        column = column.to_numpy() if is_narrow else np.zeros(0)
+    if column.dtype.kind != "f" or column.itemsize >= 8:
         return meanings.rounding_of(column.dtype)
-    return meanings.rounding_of(np.dtype(f"f{column.type.byte_width if pa.types.is_floating(column.type) else 8}"))
+    exact_below = 2 / np.finfo(column.dtype).eps
+    is_rounded = any(
+        ((np.trunc(part) != part) & (part == part) | (abs(part) >= exact_below)).any() for part in (column[:64], column)
+    )
+    return meanings.rounding_of(column.dtype if is_rounded else np.dtype(float))
 
 
 def is_text(column: Raw) -> bool:

@@ -98,6 +98,8 @@ def missing_term(name: str, names: Collection[str], context: Mapping[str, object
     hint = ""
     if (spelling := _from_stata(name, names)) is not None:
         hint = f"Write {printable(spelling)}."
+    elif name in ("EntityEffects", "TimeEffects"):
+        hint = "Effects follow a bar: y ~ x | firm + year."
     elif hasattr(context.get(name), "shape") and name.casefold() not in map(str.casefold, names):
         hint = "It is a variable of yours: add it to the table."
     return MissingColumn(name, "the formula", names, hint)
@@ -109,6 +111,10 @@ def unknown_function(name: str, arguments: Sequence[str], known: Collection[str]
     first = arguments[0] if arguments else "x"
     if name == "offset":
         hint = f"Subtract it from the response: y - {first if first.isidentifier() else f'({first})'} ~ ..."
+    elif name == "i" and len(arguments) == 3:
+        hint = f"Write C({first}, Treatment({arguments[2]})):{arguments[1]}."
+    elif name in ("fe", "absorb"):
+        hint = f"Effects follow a bar: y ~ x | {' + '.join(arguments)}."
     elif spelling and len(arguments) == spelling.count("{"):
         if spelling.startswith("{0}.") and not re.fullmatch(r"`[^`]+`|[\w.]+", first):
             first = f"({first})"

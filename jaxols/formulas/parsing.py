@@ -78,6 +78,8 @@ def _responses(tokens: Tokens, names: Mapping[str, None], factor_of: Callable[[T
     text = joined(tokens)
     if len(tokens) > 1 and text in names and not is_operand(tokens):
         raise ValueError(f"the response {quoted(text)} could be a column or arithmetic; the latter is I({text})")
+    if len(tokens) == 2 and tokens[0].text == "c" and tokens[1].text[0] == "(":
+        raise ValueError(printable(f"for several responses, write {tokens[1].text[1:-1].replace(',', ' +')} ~ ..."))
     is_grouped = len(tokens) == 1 and text[0] == "("
     addends, _ = split(tokens[0].inner if is_grouped else tokens, ("+",))
     if len(addends) > 1 and (is_grouped or not all(map(is_operand, addends))):
@@ -126,7 +128,9 @@ def _add_backticks_hint(error: ValueError, text: str, names: Sequence[str]) -> N
     odd = [name for name in names if not name.isidentifier() and name.strip() and name in bare]
     for name in sorted(odd, key=len, reverse=True):
         if not re.fullmatch(r"[01]|[^\W\d][\w.]*", name) and re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", bare):
-            error.args = (f"{str(error).rstrip('.')}. For the column {quoted(name)}, write `{printable(name)}`.",)
+            error.args = (
+                f"{re.sub(r'(?<![.?])$', '.', str(error))} For the column {quoted(name)}, write `{printable(name)}`.",
+            )
             return
 
 
@@ -150,7 +154,7 @@ def parse(
         left, right = _sides(text, responses is not None)
         outcomes = list(larger.responses) if larger and joined(left) in (".", "") else []
         outcomes = outcomes or (_responses(left, columns, factor_of) if left else [])
-        right, instrumented, instruments, effects = parts.split_off(right, factor_of)
+        right, instrumented, instruments, effects = others = parts.split_off(right, factor_of)
         elsewhere = [*outcomes, *(factor for term in (*instrumented, *instruments, *effects) for factor in term)]
         taken = {*reserved, *(name for factor in elsewhere for name in factor.columns)}
         if responses is not None and not outcomes and any(token.text == "." for token in right):
@@ -173,6 +177,7 @@ def parse(
         outcomes = list(map(Factor.column, _chosen(responses, columns, used)))
     if not (intercept or found or instrumented or effects):
         raise ValueError(f"the formula {quoted(text)} has no terms and no intercept")
+    parts.check_roles(outcomes, found, others)
     instruments = parts.excluded(found, instrumented, instruments)
     every = (*found, *instrumented)
     return Formula(text, tuple(outcomes), intercept and not effects, every, len(instrumented), instruments, effects)

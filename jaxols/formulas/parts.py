@@ -32,6 +32,8 @@ def refuse_other_spellings(formula: Tokens) -> None:
     for i, part in enumerate(others):
         if (brackets := _as_brackets(part)) is not None:
             effects = "".join(f" | {joined(effects)}" for effects in others[:i] if joined(effects) != "0")
+            clusters = f", with cov=Cluster({quoted(joined(others[-1]))})" if others[i + 1 :] else ""
+            effects += "" if joined(others[-1]) == "0" else clusters
             raise ValueError(printable(f"instruments go in brackets; write {joined(first)} + {brackets}{effects}"))
     if len(others) > 1:
         raise unreadable(
@@ -78,11 +80,26 @@ def split_off(tokens: Tokens, factor_of: FactorOf) -> Parts:
     return Parts(rest, instrumented, _terms_of(sides[1], factor_of, "instruments"), effects)
 
 
+def check_roles(responses: Sequence[Factor], plain: Sequence[Term], others: Parts) -> None:
+    for term in others.instruments:
+        if len(term) == 1 and term[0] in responses:
+            raise ValueError(f"the response {quoted(term[0].name)} cannot be its own instrument")
+    for term in set(plain).intersection(others.effects):
+        name = ":".join(factor.name for factor in term)
+        raise ValueError(
+            f"{quoted(name)} is on both sides of the bar, so its effects would absorb it. Remove one; or for "
+            "instruments, write y ~ x + [price ~ cost]"
+        )
+
+
 def excluded(plain: Sequence[Term], instrumented: Sequence[Term], instruments: Sequence[Term]) -> tuple[Term, ...]:
     """The instruments that are not plain terms, each of which is its own instrument anyway."""
     exogenous = set(map(frozenset, plain))
     for term in instrumented:
         if frozenset(term) in exogenous | set(map(frozenset, instruments)):
             name = ":".join(factor.name for factor in term)
-            raise ValueError(f"{quoted(name)} is instrumented, so it must not also be a plain term or an instrument")
+            raise ValueError(
+                f"{quoted(name)} is instrumented, so it must not also be a plain term or an instrument. "
+                "For an interaction, write x + [price + price:x ~ cost + cost:x]"
+            )
     return tuple(term for term in instruments if frozenset(term) not in exogenous)

@@ -24,14 +24,15 @@ def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Lit
         p: values from 0 to 1. Any other is refused, or under a transform is NaN.
         method: "bh" (Benjamini-Hochberg), "holm" or "bonferroni".
         axis: the axis or axes that make one family of tests, or None for all. By default `p` is (..., terms), as
-            `fit.p_value` is, and each term is adjusted across all the fits. A `p` with one axis is one family.
+            `fit.p_value` is, and each term is adjusted across all the fits. A `p` with one axis is one family,
+            and so are the named dimensions of an xarray, but for one named "term".
 
     >>> adjust_p([0.001, 0.02, np.nan, 0.5]).round(3).tolist()
     [0.003, 0.03, nan, 0.5]
     """
     values = as_numbers("p", p)
     deliver = Delivery.for_inputs(p if isinstance(p, jax.Array) else values, is_narrow_float(values.dtype))
-    axes = _axes(axis, values.ndim)
+    axes = _axes(_by_position(axis, getattr(p, "dims", ())), values.ndim)
     xp: Any = jnp if on_device(values) else np
     with computing(values):
         values = values.astype(float)
@@ -43,6 +44,15 @@ def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Lit
             hint = " For log p-values, pass their np.exp." if most <= 0 else ""
             raise ValueError(f"p-values must be in [0, 1], but one is {least if least < 0 else most:g}.{hint}")
     return deliver(adjusted(values, method, axes))
+
+
+def _by_position(axis: Any, dimensions: tuple[Any, ...]) -> Any:
+    """An xarray's dimensions may be named. By default, all but one named "term" make a family."""
+    if dimensions and isinstance(axis, str) and axis == "fits" and not str(dimensions[-1]).startswith("dim_"):
+        return tuple(i for i, name in enumerate(dimensions) if name != "term") or None
+    given = axis if isinstance(axis, tuple | list) else [axis]
+    is_named = any(isinstance(one, str) and one in dimensions for one in given)
+    return tuple(dimensions.index(one) if one in dimensions else one for one in given) if is_named else axis
 
 
 def _axes(axis: Any, ndim: int) -> tuple[int, ...]:

@@ -36,7 +36,7 @@ _MEANINGS = {
     Status.CONSTANT_RESPONSE: "the response does not vary, so there is nothing to test",
     Status.SATURATED: "as many rows as terms: the fit is exact, with no standard errors",
     Status.COLLINEAR: "a term adds nothing to the earlier ones and is NaN",
-    Status.MISSING_LEVEL: "a factor's baseline is absent, so terms measured against it are NaN",
+    Status.MISSING_LEVEL: "a factor's baseline is absent or absorbed, so terms measured against it are NaN",
     Status.TOO_FEW_ROWS: "fewer usable rows than terms, or than min_obs",
     Status.EMPTY: "no usable rows",
     Status.UNSETTLED: "the values span too wide a range to solve reliably, or the effects did not converge",

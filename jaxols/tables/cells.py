@@ -1,7 +1,10 @@
 """The effects of a formula, as cells of the rows that each fit uses."""
 
+import datetime
 import itertools
 from collections.abc import Sequence
+from enum import Enum
+from numbers import Number
 from typing import NamedTuple
 
 import numpy as np
@@ -74,8 +77,16 @@ def example_rows(used: Used, effect: int, table_rows: int) -> np.ndarray:
     return one_of_each(used.factors[effect], used.rows) % max(table_rows, 1)
 
 
+def _has_baseline(values: Values, factor: Factor) -> bool:
+    base = getattr(getattr(values.factors[factor], "contrasts", None), "base", None)
+    return isinstance(base, str | Number | datetime.date) and not isinstance(base, Enum)
+
+
 def absorbed_margins(formula: Formula, values: Values, used: Used, table_rows: int) -> list[Term]:
-    """The margins of interactions that the effects stand in for, as `id` does for `treated` in C(period):treated."""
+    """The margins of interactions that the effects stand in for, as `id` does for `treated` in C(period):treated.
+
+    As in fixest, an interaction whose factor states its baseline leaves that out in any case.
+    """
 
     def arrays_of(found: Numeric | Categorical) -> list[np.ndarray]:
         return [found.levels.codes] if isinstance(found, Categorical) else [part.values for part in found.parts]
@@ -92,4 +103,8 @@ def absorbed_margins(formula: Formula, values: Values, used: Used, table_rows: i
     ]
     holders = {factor: holding(factor) for factor in {factor for term in terms for factor in term}}
     margins = (m for term in terms for size in range(1, len(term)) for m in itertools.combinations(term, size))
-    return [margin for margin in margins if set.intersection(*(holders[factor] for factor in margin))]
+    absorbed = [margin for margin in margins if set.intersection(*(holders[factor] for factor in margin))]
+    stated = [
+        tuple(f for f in term if f != factor) for term in terms for factor in term if _has_baseline(values, factor)
+    ]
+    return [*absorbed, *stated]

@@ -74,6 +74,12 @@ def _from_columns(data: Mapping[Any, Any]) -> Any:
     for name, length in lengths.items():
         if length != lengths[first := next(iter(lengths))]:
             raise ValueError(f"column {quoted(name)} has {length:,} values, but {quoted(first)} has {lengths[first]:,}")
+    indexes = [values.index for values in found.values() if isinstance(values, pd.Series)]
+    if lengths and not all(index.equals(indexes[0]) for index in indexes):
+        raise ValueError(
+            f"the Series differ in their labels, so column {quoted(next(iter(lengths)))}, which has none, cannot be "
+            "matched to them. Give every column the same labels."
+        )
     return pd.DataFrame(found)
 
 

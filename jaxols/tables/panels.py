@@ -101,6 +101,14 @@ class Timeline:
     def _ordered(self) -> Panel:
         return _in_order(self.groups if self.units_are_groups else self._units([self.frame]), self.periods)
 
+    @property
+    def _seems_a_panel(self) -> bool:
+        """Whether there are signs that a fit's rows are of several units."""
+        request = self.request
+        return bool(
+            request.formula.effects or (not request.by and (request.clusters or len(self.frame.index_names) > 1))
+        )
+
     def panel(self, asker: str) -> Panel:
         if self._panel is not None:
             return self._panel
@@ -109,7 +117,7 @@ class Timeline:
                 f"{quoted(asker)} follows a firm, person or series from one period to the next. "
                 "Name the column that identifies those as the unit."
             )
-        if not (self.is_declared or self.request.by) and (self.request.clusters or len(self.frame.index_names) > 1):
+        if self._seems_a_panel and not self.request.names_unit and self.request.time is None:
             raise Refusal(
                 f"{quoted(asker)} would run through the rows as given, though they seem to be a panel. "
                 "Name its unit and time, or for one series its time."

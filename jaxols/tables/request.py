@@ -1,5 +1,6 @@
 """What a call asks for, checked against the table's columns before any work."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -20,6 +21,7 @@ class Request(NamedTuple):
     cov: Covariance
     time: str | None  # orders the rows
     unit: tuple[str, ...]  # whom lag and its kin follow
+    names_unit: bool  # and does not leave it to `by`
 
     @property
     def clusters(self) -> tuple[str, ...]:
@@ -74,17 +76,19 @@ def check_column(role: str, name: Any, names: Sequence[str]) -> None:
     if not isinstance(name, str):
         raise TypeError(f"{role} must be the name of a column, not {type(name).__name__}; add it to the table first")
     if name not in names:
-        raise MissingColumn(name, role, names)
+        parts = re.split(r"\s*[:^#+]\s*", name)
+        hint = (
+            "Name each column apart; for their combinations as one, make a column." if set(parts) <= set(names) else ""
+        )
+        raise MissingColumn(name, role, names, hint)
 
 
-def _time_of(time: str | None, cov: Covariance, has_own_units: bool) -> str | None:
+def _time_of(time: str | None, cov: Covariance) -> str | None:
     """A fit and its HAC share one time, which either can name."""
     if not isinstance(cov, HAC):
         return time
     if None not in (time, cov.time) and time != cov.time:
         raise ValueError(f"time is {quoted(time)}, but HAC's is {quoted(cov.time)}; a fit has one time")
-    if time is None and cov.time is None and has_own_units:
-        raise ValueError("HAC needs a time to line up the rows of several units")
     return cov.time if time is None else time
 
 
@@ -95,9 +99,11 @@ def request_for(call: Call, names: Sequence[str], not_in_dot: Sequence[str] = ()
     cov = covariance.with_labels(cov, list(map(_label, covariance.labels_of(cov))))
     by = tuple(dict.fromkeys(_several(call.by)))
     unit = tuple(dict.fromkeys(_several(call.unit))) or by
-    time = _time_of(_label(call.time), cov, set(unit) != set(by))
+    time = _time_of(_label(call.time), cov)
     reserved = [*(name for _, name in named), *not_in_dot]
     formula = parsing.parse(call.formula, names, reserved, call.context, call.responses)
+    if isinstance(cov, HAC) and time is None and (formula.effects or set(unit) != set(by)):
+        raise ValueError("HAC needs a time to line up the rows of a panel")
     if formula.is_projected and cov in ("HC2", "HC3"):
         raise ValueError(f"{cov} needs leverages, which absorbed effects and instruments do not give; use HC1")
-    return Request(formula, by, _label(call.weights), cov, time, unit)
+    return Request(formula, by, _label(call.weights), cov, time, unit, call.unit is not None)

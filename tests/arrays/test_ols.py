@@ -141,7 +141,7 @@ def test_a_negative_weight_under_jit_marks_its_fit(rng, x64):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"X": np.ones(5)}, ValueError, r"X\[:, None\]"),
+        ({"X": np.ones(5)}, ValueError, r"np\.c_\[X\]"),
         ({"y": np.ones(4)}, ValueError, "5 rows"),
         ({"y": np.ones((5, 7))}, ValueError, "wrong way round.*y.T"),
         ({"X": np.ones((2, 5, 2)), "y": np.ones((3, 5))}, ValueError, "do not broadcast"),

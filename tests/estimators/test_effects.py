@@ -172,12 +172,12 @@ def test_effects_are_against_the_first_level_of_later_factors(panel):
     assert effects.iloc[9, :2].tolist() == ["firm", "1"]
 
 
-@pytest.mark.parametrize("cov", ["HC0", "HC1", jaxols.HAC(2), jaxols.HAC(2, "t"), jaxols.Cluster("c")], ids=repr)
+@pytest.mark.parametrize("cov", ["HC0", "HC1", jaxols.HAC(2, "t"), jaxols.Cluster("c")], ids=repr)
 def test_robust_errors_of_many_responses(panel, rng, cov):
     panel = panel.assign(
         t=rng.permutation(len(panel)), c=rng.integers(12, size=len(panel)), z=panel.z.mask(panel.x > 2)
     )
-    rows = (panel.sort_values("t") if getattr(cov, "time", None) else panel).dropna()
+    rows = panel.sort_values("t").dropna()
     options = {"HAC": ("HAC", {"maxlags": 2}), "Cluster": ("cluster", {"groups": rows.c})}.get(
         type(cov).__name__, (cov, None)
     )
@@ -227,6 +227,21 @@ def test_an_event_study_leaves_out_its_baseline(panel, treated):
     assert len(jaxols.fit("y ~ C(year):x | firm", panel).terms) == 8
 
 
+def test_a_stated_baseline_is_left_out_though_a_unit_switches(panel):
+    panel = panel.assign(treated=(panel.firm % 2).mask((panel.firm == 0) & (panel.year > 5), 1))
+    columns = {f"d{year}": (panel.year == year) * panel.treated for year in range(8) if year != 3}
+    fit = jaxols.fit("y ~ C(year, Treatment(3)):treated | firm + year", panel)
+    close(fit.coef[0], with_dummies(panel.assign(**columns), list(columns), ["firm", "year"])[0])
+    assert len(jaxols.fit("y ~ C(year, Treatment()):x | firm", panel).terms) == 8
+
+
+def test_a_staggered_event_study(panel):
+    panel = panel.assign(rel=(panel.year - 3 - panel.region).mask(panel.region == 2))
+    columns = {f"d{i}": 1.0 * (panel.rel == rel) for i, rel in enumerate([-4, -3, -2, 0, 1, 2, 3, 4])}
+    fit = jaxols.fit("y ~ C(rel.fillna(-1), Treatment(-1)) | firm + year", panel)
+    close(fit.coef[0], with_dummies(panel.assign(**columns), list(columns), ["firm", "year"])[0])
+
+
 def test_a_prediction_needs_levels_that_were_seen_and_linked(panel):
     panel = panel.assign(year=panel.year + 10 * (panel.firm >= 15))
     fit, new = jaxols.fit("y ~ x | firm + year", panel), pd.DataFrame({"firm": [1, 99, 1], "year": [2, 2, 12], "x": 1})
@@ -271,6 +286,13 @@ def test_spellings(panel):
         (lambda d: jaxols.fit("y ~ x | firm[year]", d), r"C\(factor\):year"),
         (lambda d: jaxols.fit("y ~ x | firm | 0 | region", d), "For clusters, use cov"),
         (lambda d: jaxols.fit("y ~ x + (1 | firm)", d), r"y ~ x \| firm"),
+        (lambda d: jaxols.fit("y ~ lag(x) | firm", d, by="region"), "Name its unit and time"),
+        (lambda d: jaxols.fit("y ~ x | firm", d, cov=jaxols.HAC(2)), "HAC needs a time"),
+        (lambda d: jaxols.fit("y ~ price + year | region + year", d), "both sides of the bar"),
+        (lambda d: jaxols.fit("y ~ [price ~ y]", d), "its own instrument"),
+        (lambda d: jaxols.fit("y ~ x | firm | (price ~ cost) | region", d), r"cov=Cluster\('region'\)"),
+        (lambda d: jaxols.fit("y ~ i(year, x, ref=3) | firm", d), r"C\(year, Treatment\(3\)\):x"),
+        (lambda d: jaxols.fit("y ~ x", d, cov=jaxols.Cluster("region^year")), "make a column"),
         (lambda d: jaxols.fit("y ~ x |", d), "name each of the effects"),
         (lambda d: jaxols.fit("y ~ x", d).effects(), "absorbs no effects"),
         (lambda d: jaxols.rolling("y ~ x | firm", d, window=9), "rolling has no absorbed effects"),

@@ -168,3 +168,18 @@ def test_nested_columns_are_refused_by_name(kind, cell, options):
 def test_what_is_no_table_is_refused(data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jaxols.fit("y ~ x", data())
+
+
+def test_a_dict_whose_series_disagree_cannot_place_a_plain_array():
+    with pytest.raises(ValueError, match="column 'x', which has none"):
+        jaxols.fit("y ~ x", {"y": pd.Series(Y).sort_values(), "x": X, "w": pd.Series(X)})
+
+
+def test_years_in_single_precision_are_exact():
+    years = np.arange(2000, 2012)
+    fit = jaxols.fit("y ~ t + I(t ** 2) + I(t ** 3)", {"y": Y, "t": years.astype(np.float32)})
+    close(fit.coef[0, 3], np.polyfit(years - 2005, Y, 3)[0], 1e-6)
+
+
+def test_a_column_without_values_is_named():
+    assert "Missing in every row: b" in str(jaxols.fit("y ~ x + b", {"y": Y, "x": X, "b": X * np.nan}).summary())

@@ -46,6 +46,7 @@ class Rule(NamedTuple):
     def of(cls, window: Any, min_obs: Any, halflife: Any, lag: Any, cov: Any) -> "Rule":
         if not (isinstance(cov, str) and cov.lower() == "classical"):
             raise ValueError(f"rolling windows support only the classical covariance, not {cov!r}")
+        window = None if isinstance(window, str) and window == "expanding" else window
         if window is not None:
             window = int(window) if is_whole(window, 1) else as_duration("window", window)
         if halflife is not None:
@@ -105,7 +106,11 @@ class _Timeline:
         """The distinct times as `duration` counts them, and their ticks in a day."""
         times = self.times
         if times is None or times.per_day is None:
-            found = "no time was given" if times is None else "the time is not of a date type; convert it"
+            found = (
+                "no time was given"
+                if times is None
+                else "the time is not of a date type; convert it, or give its file a date format such as %Y%m"
+            )
             raise ValueError(f"{name} is a duration, which needs dates, but {found}")
         if times.wall_clock is None or not duration.follows_clock:
             return self.distinct, times.per_day

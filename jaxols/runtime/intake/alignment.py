@@ -60,11 +60,27 @@ def stacked_axes(items: Sequence[Given]) -> tuple[Axis, ...]:
 def check_aligned(arguments: Sequence[LabelledAxes], last: str = "rows") -> None:
     """Refuse arguments whose shapes broadcast but whose labels disagree. `last` names what their last axis counts."""
     labelled = [argument for argument in arguments if argument.axes]
+    for argument in labelled:
+        _check_shared_rows(argument, arguments)
     for i, later in enumerate(labelled):
         for earlier in labelled[:i]:
             _check_dimensions(earlier, later)
             for position in range(-1, -1 - min(len(earlier.axes), len(later.axes)), -1):
                 _check_labels(earlier, later, position, last if position == -1 else "fits")
+
+
+def _check_shared_rows(argument: LabelledAxes, arguments: Sequence[LabelledAxes]) -> None:
+    """The items of a list that label their rows in different orders cannot all match one unlabelled design."""
+    labels = argument.axes[-1].labels
+    shared = next((other for other in arguments if len(other.shape) == 1 and not other.axes), None)
+    if shared is None or labels is None or np.ndim(labels) < 2:
+        return
+    first, *others = labels.reshape(-1, labels.shape[-1]).tolist()
+    if any(other != first and set(other) == set(first) for other in others):
+        raise ValueError(
+            f"the items of {argument.name} have their rows in different orders, but share {shared.name}. "
+            f"Reindex them alike. {_BY_POSITION}"
+        )
 
 
 def _check_dimensions(earlier: LabelledAxes, later: LabelledAxes) -> None:
@@ -119,7 +135,7 @@ def names_on(axes: tuple[Axis, ...], position: int) -> tuple[str | int, ...] | N
 
 
 def check_order(given: Given, expected: Sequence[Any]) -> None:
-    """Refuse an argument whose last axis has one of the `expected` labels in another place."""
+    """Refuse an argument whose last axis has some of the `expected` labels, but not each in its place."""
     labels = given.axes[-1].labels if given.axes else None
     if labels is None:
         return
@@ -131,3 +147,7 @@ def check_order(given: Given, expected: Sequence[Any]) -> None:
                     f"{given.name} has {_shown(label)} at position {position}, but the fit has it at "
                     f"{list(expected).index(label)}. Put the columns in the fit's order. {_BY_POSITION}"
                 )
+        strangers = [(label, wanted) for label, wanted in zip(line, expected, strict=True) if label != wanted]
+        if 0 < len(strangers) < len(expected) and strangers[0][1] != "Intercept":
+            found, wanted = map(_shown, strangers[0])
+            raise ValueError(f"{given.name} has {found} where the fit has {wanted}. {_BY_POSITION}")

@@ -108,11 +108,14 @@ def _from_xarray(name: str, array: Any) -> Given:
     # An index coordinate's data has lost its time zone.
     is_index = _is(getattr(array, "variable", array), "xarray", "IndexVariable")
     given = read(name, array.to_index() if is_index else array.data)
-    # A file that was opened without decoding still has the numbers that stand for missing values.
+    # A file that was opened without decoding still has the numbers that stand for missing values, and its packing.
     fills = [np.ravel(array.attrs[key]) for key in ("_FillValue", "missing_value") if key in array.attrs]
     if fills and array.dtype.kind in "fiu":
         part = given.whole().map(np.asarray)
         given = Given(name, (part.without(np.isin(part.values, np.concatenate(fills).astype(array.dtype))),))
+    if "scale_factor" in array.attrs or "add_offset" in array.attrs:
+        packed = np.asarray(given.whole().filled(), float)
+        given = Given(name, (Part(packed * array.attrs.get("scale_factor", 1) + array.attrs.get("add_offset", 0)),))
     indexes = getattr(array, "indexes", {})
 
     def axis(dimension: Any) -> Axis:

@@ -6,6 +6,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from jaxols.formulas.factors import Numeric
 from jaxols.formulas.reach import Reach
 from jaxols.inference.covariance import HAC, Cluster
 from jaxols.inference.linear import Test
@@ -44,7 +45,7 @@ def _of_groups(fit: TableFit) -> Summary:
         heading = "Coefficients:" if listed == count else f"The first {listed} fits:"
         body = [[heading, _listing(fit, np.arange(listed))], *_spreads(fit)]
     is_abridged = count > _MOST_IN_FULL or len(fit.terms) > _MOST_TERMS
-    return Summary([title, *body, [_rows_used(fit), *_statuses(fit)]], is_abridged)
+    return Summary([title, *body, [_rows_used(fit), *_without_values(fit), *_statuses(fit)]], is_abridged)
 
 
 def _span(value: Any) -> str:
@@ -61,7 +62,8 @@ def _of_windows(fit: Any) -> Summary:
     listing: Paragraph = [f"The last {counted(len(last), 'row')}:", _listing(fit, last)]
     absent = fit._table.values.absent
     dropped = f"Rows: {0 if absent is None else absent.sum():,} dropped (missing, infinite or of weight 0)"
-    return Summary([title, listing, *_spreads(fit), [dropped, *_statuses(fit, _WARMING_UP)]], is_abridged=True)
+    expected = () if np.isin(fit.status, _WARMING_UP).all() else _WARMING_UP
+    return Summary([title, listing, *_spreads(fit), [dropped, *_statuses(fit, expected)]], is_abridged=True)
 
 
 def premia_summary(result: Any) -> Summary:
@@ -148,7 +150,8 @@ def _in_full(fit: TableFit, i: int) -> Paragraph:
     lines += [
         _estimates(fit.terms, fit.coef[i], fit.std_error[i], fit.t_value[i], fit.p_value[i]),
         *_more_terms(fit.terms),
-        f"Residual standard error: {number(fit.sigma[i])} on {fit.df_resid[i]:,} degrees of freedom",
+        f"Residual standard error: {number(fit.sigma[i])}"
+        + (f" on {fit.df_resid[i]:,} degrees of freedom" if fit.rank[i] else ""),
         f"R-squared: {number(fit.r2[i])}, adjusted: {number(fit.adj_r2[i])}",
     ]
     if _has_effects(fit):
@@ -238,6 +241,19 @@ def _rows_used(fit: TableFit) -> str:
         reasons.append(("the others " if singletons else "") + "missing, infinite or of weight 0")
     why = f" ({'; '.join(reasons)})" if reasons else ""
     return f"Rows{over}: {int(fit.nobs.sum()):,} used, {dropped:,} dropped{why}"
+
+
+def _without_values(fit: TableFit) -> list[str]:
+    """Where no row is usable, the factors that are missing throughout."""
+    values = getattr(fit._table, "values", None)
+    if values is None or fit.nobs.any() or not fit.n_dropped.any():
+        return []
+    absent = {
+        f.name: found.parts[0].absent() if isinstance(found, Numeric) else found.levels.absent()
+        for f, found in values.factors.items()
+    }
+    names = [name for name, mask in absent.items() if mask is not None and mask.all()]
+    return [f"Missing in every row: {', '.join(names[:_MOST_NAMED])}"] if names else []
 
 
 def _lost_terms(fit: Labelled, status: Status) -> list[str]:
