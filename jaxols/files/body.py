@@ -1,11 +1,12 @@
 """The rows below a header: observations, and the comments, totals, footnotes and further tables among them."""
 
 import functools
+import math
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from jaxols.files.cells import WORDS, Form, as_number, form_of, holds_value
+from jaxols.files.cells import NUMBERS, WORDS, Form, as_number, form_of, holds_value
 from jaxols.files.layout import Layout, is_prose
 from jaxols.files.rows import Row, open_quote
 from jaxols.files.settings import option
@@ -41,6 +42,7 @@ class Body:
         self._after_gap = False
         self._notes: list[Row] = []  # footnotes if the file ends with them
         self._last: deque[list[str]] = deque(maxlen=LAST_ROWS)
+        self._commented: deque[list[str]] = deque(maxlen=1)
         self._totals: deque[list[str]] = deque(maxlen=2)
         self._strays: deque[list[str]] = deque(maxlen=_FEW + 1)
 
@@ -60,6 +62,7 @@ class Body:
                 self._after_gap = True
             elif self._is_comment(row.cells):
                 self._after_gap |= not row.cells[0].startswith("#")
+                self._layout.heed([" ".join(row.cells)])
             elif self._is_note(row):
                 self._notes.append(row)
             elif row.cells == self._layout.names:
@@ -76,6 +79,8 @@ class Body:
         if cells[0].startswith("#"):
             if self._layout.labels_are_values:
                 return form_of(cells[0]) is not Form.MARKER
+            if cells[0].startswith("# ") and not self._layout.hashes_are_keys:
+                return True
         elif not re.match(f"(?i){_NOTE}", cells[0]):
             return False
         return len(cells) != self._width or not holds_value(cells)
@@ -105,7 +110,9 @@ class Body:
             )
         label = cells[self._label]
         if self._is_odd(label) and label not in self._layout.missing and form_of(label) in WORDS:
-            if re.fullmatch(
+            if cells[0].startswith("#") and not self._layout.hashes_are_keys:
+                self._commented.append(cells)
+            elif re.fullmatch(
                 rf"(?i).*\b{_SUMMARY}(\W.*)?" if self._layout.labels_are_values else f"(?i){_TOTAL}", label
             ):
                 self._totals.append(cells)
@@ -125,26 +132,34 @@ class Body:
         """Whether a cell of one of the last rows names a summary. A word that recurs is a key."""
         others = [other[column].lower() for other in (*self._layout.sample, *self._last) if other != cells]
         word = cells[column].lower()
-        is_summary = re.fullmatch(f"{_SUMMARY}|({_NOTE}).*" if column == self._label else _TOTAL, word)
+        is_summary = re.fullmatch(f"{_SUMMARY}|(over)?all|({_NOTE}).*" if column == self._label else _TOTAL, word)
         is_subtotal = word.endswith(" total") and word.removesuffix(" total") in others  # as Excel labels them
         return bool(is_summary or is_subtotal) and word not in others
 
-    def _is_unlabelled_sum(self, cells: list[str]) -> bool:
-        """Whether the last row alone lacks a label, and holds at least as much as the first rows together."""
-        others = [other for other in self._layout.sample if other != cells]
-        if cells[self._label].lower() not in ("", "all") or any(o[self._label] == cells[self._label] for o in others):
+    def _is_unlabelled_summary(self, cells: list[str]) -> bool:
+        """Whether the last row alone lacks a label, and holds the means of the others or at least their sum."""
+        layout = self._layout
+        others = [other for other in layout.sample if other != cells and not self._is_comment(other)]
+        if cells[self._label] or not all(row[self._label] for row in (*others, *self._last) if row != cells):
             return False
-        for column in self._layout.value_columns:
-            *parts, whole = (_roughly(row[column]) for row in (*others, cells))
-            if sum(part > 0 for part in parts) > 2 and min(parts) >= 0 and whole >= 0.99 * sum(parts):
-                return True
-        return False
+        are_means = []
+        for column in layout.value_columns:
+            parts = [part for row in others if (part := as_number(row[column])) is not None]
+            if (whole := as_number(cells[column])) is not None:
+                if sum(part > 0 for part in parts) > 2 and min(parts) >= 0 and whole >= 0.99 * sum(parts):
+                    return True
+                if len({*parts}) > 1:
+                    are_means.append(math.isclose(whole, sum(parts) / len(parts), rel_tol=0.005, abs_tol=0.005))
+        if are_means and not any(row in layout.sample for row in self._last):  # the sample's means are not the table's
+            return form_of(others[0][self._label]) not in NUMBERS
+        return bool(are_means) and all(are_means)
 
-    def refuse_summaries(self, labels_are_keys: bool) -> None:
-        """Once all rows are seen, refuse one that is no observation, whichever columns are read."""
+    def finish(self, labels_are_keys: bool) -> None:
+        """Once all rows are seen, heed the footnotes, and refuse a row that is no observation."""
+        self._layout.heed(" ".join(note.cells) for note in self._notes if self.next_table is None)
         expects_values = self._layout.labels_are_values and not labels_are_keys
         found = [*self._totals] if expects_values or len(self._totals) == 1 else []
-        found += filter(self._is_unlabelled_sum, list(self._last)[-1:])
+        found += [*self._commented, *filter(self._is_unlabelled_summary, list(self._last)[-1:])]
         for cells in reversed(self._last):
             if any(self._sums_up(cells, column) for column in range(min(self._label + 3, self._width))):
                 found.append(cells)
@@ -161,11 +176,6 @@ class Body:
                 f"others have a number or a date. Remove it; or if it is an observation, give "
                 f"{option('missing', self._strays[0][self._label])}"
             )
-
-
-def _roughly(cell: str) -> float:
-    """The number in a cell, before its column has settled the decimal mark."""
-    return as_number(cell, "," if form_of(cell) is Form.COMMA else ".") or 0
 
 
 def _is_header(note: Row, below: Row) -> bool:

@@ -1,13 +1,15 @@
 """The forms that the text of a cell can have."""
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum, auto
 
 from jaxols.files import dates
 
 SPACES = " \t\u00a0"
 ERROR_MARKERS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#NV", "<NA>")
-TEXT_MARKERS = (*ERROR_MARKERS, "NA", "N/A", "n/a", "NaN", "NULL", "null", "\\N")
+BARE_NA = "<na>"  # stands for an NA without quotes in a file that quotes its words, as R does
+TEXT_MARKERS = (*ERROR_MARKERS, BARE_NA, "NA", "N/A", "n/a", "NaN", "NULL", "null", "\\N")
 # Among words these may be real levels, so they mean "missing" only among numbers or dates.
 MARKERS = (*TEXT_MARKERS, "None", "NaT", "-nan", "n.a.", "-", "--", "–", "—", ".", "..", "...", "…", "?", ":", "***")
 
@@ -28,6 +30,7 @@ class Form(StrEnum):
 
 
 MARKS = {Form.POINT: ".", Form.COMMA: ","}
+COMMA_OR_LIST = "?"  # the mark that 1,3 shows, which may be two choices in a survey
 NUMBERS = {Form.INTEGER, Form.WHOLE, Form.POINT_OR_GROUP, Form.COMMA_OR_GROUP, *MARKS}
 VALUES = {*NUMBERS, Form.DATE, Form.BOOLEAN}
 WORDS = {Form.CODE, Form.WORD}
@@ -54,7 +57,7 @@ _PATTERNS = {
     # After the common marks come GISTEMP's stars, Stata's .a, Eurostat's flagged colon and the US agencies' (D).
     Form.MARKER: rf"(?i:{'|'.join(map(re.escape, MARKERS))})|\*+|\.[a-z]|: ?[a-z]{{1,3}}|\((?:NA|[DSX])\)",
     Form.BOOLEAN: "(?i:true|false)",
-    Form.CODE: "[A-Z]{2,5}",
+    Form.CODE: "(?!(?:YES|OFF|LOW|HIGH|MALE|MEN|WT|KO|PRE|POST|CTRL|CASE|PASS|FAIL|POS|NEG|GOOD|BAD)$)[A-Z]{2,5}",
 }
 _FORMS = list(_PATTERNS)
 _ANY_FORM = re.compile("|".join(f"({pattern})" for pattern in _PATTERNS.values()), re.ASCII)
@@ -78,6 +81,17 @@ def holds_value(cells: list[str]) -> bool:
     return any(form_of(cell) in VALUES for cell in cells)
 
 
-def as_number(cell: str, mark: str) -> float | None:
-    """The number as printed, with this decimal mark. It is None for a blank or a marker."""
-    return float(cell.translate(_AS_PYTHON[mark])) if form_of(cell) in NUMBERS else None
+def as_number(cell: str, mark: str | None = None) -> float | None:
+    """The number as printed, with this decimal mark or else its own. It is None for a blank or a marker."""
+    form = form_of(cell)
+    return float(cell.translate(_AS_PYTHON[mark or MARKS.get(form, ".")])) if form in NUMBERS else None
+
+
+def marks_in(cells: Iterable[str]) -> set[str]:
+    """The decimal marks that the cells show."""
+    marks = set()
+    for cell in cells:
+        pair = re.fullmatch(r"([1-9]\d?),([1-9]\d?)", cell)
+        may_be_list = pair and pair[1] != pair[2] and int(pair[1]) < max(int(pair[2]), 10)
+        marks.add(COMMA_OR_LIST if may_be_list else MARKS.get(form_of(cell), ""))
+    return marks - {"", COMMA_OR_LIST if "," in marks else ""}

@@ -141,10 +141,10 @@ class ColumnarFiles:
         """Each file's value of a column that folders such as year=2024 hold, read as the cells of a text file are."""
         texts = pa.array([stored.file.partition.get(want.column, "") for stored in self._files]).dictionary_encode()
         held_as = self._files[0].pandas_type(want.column)
-        want = want._replace(is_key=want.is_key or held_as in ("categorical", "unicode", "object"))
+        want = want._replace(is_key=True, keeps_na=True) if held_as in ("categorical", "unicode", "object") else want
         survey = Survey(want.is_key, pattern=None)
         survey.add(texts, lambda row: self._files[row].file.label, (), None)
-        values = conversion(want, survey, Notation(Settings(), {","}, set)).apply(texts, ())
+        values = conversion(want, survey, Notation(Settings(), [","], list)).apply(texts, ())
         return values.dictionary_encode() if held_as == "categorical" else values
 
     def _field(self, want: Wanted, in_folders: dict[Wanted, pa.Array]) -> pa.Field:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
@@ -24,8 +24,13 @@ class Conversion(NamedTuple):
 
     def apply(self, column: pa.Array, missing: Collection[str]) -> pa.Array:
         if isinstance(column, pa.DictionaryArray):
-            return self.read(texts_of(column, missing)).take(column.indices)
-        return column if column.type == self.type else column.cast(self.type, safe=False)
+            column = self.read(texts_of(column, missing)).take(column.indices)
+        elif column.type != self.type:
+            column = column.cast(self.type, safe=False)
+        codes = [code for code in map(cells.as_number, missing) if code is not None]
+        if codes and self.type in (pa.int64(), pa.float64()):  # -999 is also -999.0
+            return pc.if_else(pc.is_in(column.cast(pa.float64(), safe=False), pa.array(codes)), None, column)
+        return column
 
 
 def _by_cell(kind: pa.DataType, read: Callable[[str], object]) -> Conversion:
@@ -38,8 +43,8 @@ class Notation(NamedTuple):
     """What is known of the files apart from one column's cells."""
 
     settings: Settings
-    separators: set[str]
-    marks_elsewhere: Callable[[], set[str]]
+    separators: list[str]  # of each file
+    marks_by_file: Callable[[], Iterable[set[str]]]
 
 
 _INTEGERS = _by_cell(pa.int64(), lambda cell: int(cell) if form_of(cell) is Form.INTEGER else None)
@@ -51,13 +56,13 @@ def conversion(want: Wanted, survey: Survey, notation: Notation) -> Conversion:
     forms, seen = survey.forms, survey.seen
     is_key = want.is_key and not want.is_numeric
     if is_key and not forms:
-        return _text(forms, is_key)
+        return _text(forms, want)
     if not want.is_numeric and (found := _dates(want, survey, notation.settings)):
         return found
     if forms == {Form.INTEGER}:
         return _INTEGERS
     if forms <= NUMBERS and is_key:
-        return _numeric_key(survey, notation.settings)
+        return _numeric_key(survey, notation.settings) or _text(forms, want)
     if forms <= NUMBERS:
         if Trait.PERCENT in seen and Trait.NO_PERCENT in seen:
             raise ValueError(
@@ -69,27 +74,28 @@ def conversion(want: Wanted, survey: Survey, notation: Notation) -> Conversion:
         return _BOOLEANS
     if want.is_numeric:
         word = next(seen[form] for form in reversed(Form) if form in forms - NUMBERS)
-        raise ValueError(
-            f"column {quoted(want.column)} must be numbers, but holds {word}. Correct it, or if it stands for a "
-            f"missing value, give {option('missing', word.example)}"
-        )
-    return _text(forms, is_key)
+        advice = f"Correct it, or if it stands for a missing value, give {option('missing', word.example)}"
+        if re.fullmatch(r"[-+$€£]?\d[\d.,]*( ?[^\d\s]+)?", word.example):
+            advice = "Remove the flags, units or signs around the numbers"
+        raise ValueError(f"column {quoted(want.column)} must be numbers, but holds {word}. {advice}")
+    return _text(forms, want)
 
 
-def _text(forms: set[Form], is_key: bool) -> Conversion:
-    absent = {"", *(cells.ERROR_MARKERS if is_key else cells.TEXT_MARKERS)}
+def _text(forms: set[Form], want: Wanted) -> Conversion:
+    absent = {"", *(cells.ERROR_MARKERS if want.keeps_na else cells.TEXT_MARKERS)}
     if forms == {Form.CODE}:  # beside ZA or EMEA, NA is Namibia or North America
         absent.discard("NA")
 
     def read(texts: pa.Array) -> pa.Array:
         if pc.string_is_ascii(texts).false_count:  # spellings that look the same become one
             texts = pa.array([unicodedata.normalize("NFC", text).replace("\u00a0", " ") for text in texts.to_pylist()])
-        return pc.if_else(pc.is_in(texts, pa.array(absent)), None, texts)
+        texts = pc.if_else(pc.is_in(texts, pa.array(absent)), None, texts)
+        return pc.if_else(pc.equal(texts, cells.BARE_NA), "NA", texts) if want.keeps_na else texts
 
     return Conversion(pa.string(), read)
 
 
-def _numeric_key(survey: Survey, settings: Settings) -> Conversion:
+def _numeric_key(survey: Survey, settings: Settings) -> Conversion | None:
     """Keys become floats only if each prints as it was typed, and no two spellings become one."""
     forms = survey.forms
     if Trait.RESPELT not in survey.seen and not (Form.INTEGER in forms and Trait.POINT_ZERO in survey.seen):
@@ -97,7 +103,7 @@ def _numeric_key(survey: Survey, settings: Settings) -> Conversion:
             return _DECIMALS["."]
         if Form.COMMA in forms and forms <= {Form.INTEGER, Form.COMMA, Form.COMMA_OR_GROUP}:
             return _DECIMALS[","]
-    return _text(forms, is_key=True)
+    return None
 
 
 def _decimal_mark(column: str, survey: Survey, notation: Notation) -> str:
@@ -110,17 +116,18 @@ def _decimal_mark(column: str, survey: Survey, notation: Notation) -> str:
     comma, point = survey.seen.get(Form.COMMA_OR_GROUP), survey.seen.get(Form.POINT_OR_GROUP)
     if given or not (comma or point):
         return given or next(iter(shown), ".")
+    separators = set(notation.separators)
+    marks = set(shown) or next(filter(None, notation.marks_by_file()), set())
     # Files with different separators come from different places, so one does not speak for another.
-    has_one_origin = len(notation.separators) == 1
-    if shown and (has_one_origin or not (comma if "." in shown else point)):
-        return next(iter(shown))
-    elsewhere = notation.marks_elsewhere()
-    if not comma and notation.separators == {","}:
-        if elsewhere != {","}:  # then a quoted 1,2 may be a decimal or a list
-            return "."
-    elif has_one_origin and len(elsewhere) == 1:
-        return next(iter(elsewhere))
-    elif not comma and not shown and ";" not in notation.separators and "," not in elsewhere:
+    for mark, grouped, usual, unusual in ((".", comma, ",", ";"), (",", point, ";", ",")):
+        if marks == {mark} and not grouped and (shown or len(separators) == 1):
+            return mark
+        if marks == {mark} and len(separators) == 1:  # thousands need the separator's support, or each file's
+            if usual in separators or (shown and len(notation.separators) == 1):
+                return mark
+            if (shown or unusual not in separators) and all(own == marks for own in notation.marks_by_file()):
+                return mark
+    if not comma and ";" not in separators and (marks <= {"."} or (separators == {","} and "." in marks)):
         return "."
     mark = "," if comma else "."
     raise ValueError(
@@ -164,7 +171,7 @@ def _dates(want: Wanted, survey: Survey, settings: Settings) -> Conversion | Non
             f"the date format; {_or_as_text(want)}"
         )
     count = survey.count(Form.DATE)
-    if count <= total / (2 if want.is_key else 5):
+    if count <= total / (2 if want.is_key else 5) or count == survey.count(Trait.FISCAL):
         return None
 
     failures = {"day-first": Trait.NOT_DAY_FIRST, "month-first": Trait.NOT_MONTH_FIRST}

@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from jaxols.files.body import Body
-from jaxols.files.cells import Form, form_of
+from jaxols.files.cells import BARE_NA, Form, form_of
 from jaxols.files.layout import Layout, find_layout
 from jaxols.files.locating import File
 from jaxols.files.names import Header
@@ -25,19 +26,28 @@ def _layouts(file: File, settings: Settings) -> Iterator[Layout]:
     while start is not None:
         with opened_at(file, settings.encoding, start) as text:
             layout = find_layout(text, start, file.label, settings)
+        if start and start == settings.skip:
+            with opened(file, settings.encoding) as stream:
+                layout.heed(itertools.islice(lines_of(stream), start))
         yield layout
         body = Body(layout, file.label)
         with opened_at(file, settings.encoding, layout.start) as text:
             for _ in body.observations(split(text, layout.separator, file.label, layout.start)):
                 pass
         start = body.next_table
-        settings = dataclasses.replace(settings, missing=layout.missing)  # a note at the top holds for all
+        settings = dataclasses.replace(settings, missing=tuple(layout.missing))  # a note at the top holds for all
 
 
 def _listed(layouts: Sequence[Layout]) -> str:
     return "; ".join(
         f"{n}: {quoted(one.title) if one.title else one.shown(one.names)}" for n, one in enumerate(layouts, 1)
     )
+
+
+def _with_bare_na(block: bytes) -> bytes:
+    parts = block.split(b'"')
+    parts[::2] = re.sub(rb"NA(?<!\wNA)(?![^,;|\s])", BARE_NA.encode(), b'"'.join(parts[::2])).split(b'"')
+    return b'"'.join(parts)
 
 
 class Delimited:
@@ -83,7 +93,10 @@ class Delimited:
         size = BLOCK_SIZE * min(1 + len(self.layout.names) // 2000, 8)
         with opened(self.file, self.settings.encoding) as stream:
             stream.read(len(self._top))
-            yield from blocks(stream, self.layout.separator, size)
+            for block in blocks(stream, self.layout.separator, size):
+                if "\\time" in self.layout.names[0].lower():  # Eurostat flags its numbers, as in 2.7 p
+                    block = re.sub(rb"(?<=\d) [a-z]{1,4}(?=[\t\r\n])", b"", block)
+                yield _with_bare_na(block) if self.layout.quotes_codes and b"NA" in block else block
 
     def several_tables(self) -> ValueError:
         layouts = list(itertools.islice(_layouts(self.file, self.settings), _MOST_LISTED))

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TextIO
@@ -15,6 +16,12 @@ from jaxols.messages import quoted, some
 _FIRST_LINES = 100
 _FIRST_COLUMNS = 32  # these are enough to tell an observation from a header or a note
 _HEADER_LABEL = re.compile(r"(?i).*:|transform|t?codes?|factors|ticker|units?")
+_UNIT = re.compile(  # or a survey's question
+    r"(?i:.*[%°µμ$€£²³^?(\[{].*|.*[a-z1]/[a-z].*|.*\b(units?|per ?cent|index|count|usd|eur|gbp|dollars|euros|"
+    r"(thousand|[mb]illion|year|yr|month|week|day|hour|hr|min(ute)?|sec(ond)?|met(er|re)|deg(ree)?|ton(ne)?|lb)s?|"
+    r"deg ?[cf]|pp[mb]|psi|m?bar|rpm|mph|ft|oz|ha|kcal)\b.*)|[kcmnuMGh]?([mglLsthVAWKJN]|Hz|Pa|mol|Wh)[23]?"
+)
+_NO_READING = re.compile(r"(?i)[<>≤≥].*|n\W?[adr]\W?")
 _CODES_LABEL = re.compile(r"(?i)transform:")  # among words, the others may be keys
 
 
@@ -28,7 +35,13 @@ class Layout:
     start: int  # the number of lines above the observations
     sample: list[list[str]]  # the first observations
     value_columns: set[int]  # those of the first columns that hold numbers or dates
-    missing: tuple[str, ...]  # as the user and the file's own notes spell it
+    missing: list[str]  # as the user and the file's own notes spell it
+    quotes_codes: bool  # so that NA without quotes is none of them
+
+    def heed(self, notes: Iterable[str]) -> None:
+        """Add the numbers in a note such as "Missing data are indicated by -99.99 or -999" to `missing`."""
+        text = " ".join(note for note in notes if "missing" in note.lower() and self.missing != [""])
+        self.missing.extend({*re.findall(r"(?<!\w)-9\.?9+(?:\.9+)?(?=\.?0*(?!\d))", text)} - {*self.missing})
 
     @cached_property
     def label_column(self) -> int:
@@ -40,6 +53,10 @@ class Layout:
         """Whether the labels are numbers or dates, among which a word stands out."""
         forms = {form_of(row[self.label_column]) for row in self.sample[:20]}
         return self.label_column in self.value_columns and Form.BOOLEAN not in forms
+
+    @cached_property
+    def hashes_are_keys(self) -> bool:
+        return 2 * sum(bool(re.match(r"#[^ ]", row[0])) for row in self.sample) > len(self.sample)
 
     @property
     def delimiter(self) -> str:
@@ -156,17 +173,24 @@ def is_prose(cells: list[str], value_columns: set[int]) -> bool:
     return not holds_value(cells) and any(not re.match(r"\W*\d", word) for word in words)
 
 
-def _continues_header(row: Row, value_columns: set[int]) -> bool:
+def _continues_header(row: Row, names: Row, value_columns: set[int]) -> bool:
     """Whether a row under the header holds units, tickers or codes."""
     if (_HEADER_LABEL if 0 in value_columns else _CODES_LABEL).fullmatch(row.cells[0]):
         return form_of(row.cells[0]) in WORDS
     filled = {position for position, cell in enumerate(row.cells[:_FIRST_COLUMNS]) if cell}
     if filled <= value_columns and set(row.cells) <= {"", "-"}:
         return True
-    return is_prose(row.cells, value_columns) and (len(filled & value_columns) > 1 or filled <= value_columns)
+    if not is_prose(row.cells, value_columns) or not (len(filled & value_columns) > 1 or filled <= value_columns):
+        return False
+    words = [row.cells[i] for i in filled & value_columns if form_of(row.cells[i]) in WORDS]
+    tells_names_apart = len({*names.cells} - {""}) < names.filled
+    are_tickers = not row.cells[0] and len({*words}) > 1 and all(map(str.isupper, words))
+    names_index = filled == {0} and len(row.cells) > 1  # as pandas does below several rows
+    is_header = tells_names_apart or are_tickers or names_index or any(map(_UNIT.fullmatch, words))
+    return is_header and not any(map(_NO_READING.fullmatch, words))
 
 
-def _names(header: list[Row], label: str) -> tuple[list[str], dict[str, str]]:
+def _names(header: list[Row], prose: list[Row], label: str) -> tuple[list[str], dict[str, str]]:
     """The names in a header of one row or several, and what to say of the names that it leaves unclear."""
     names = list(header[0].cells)
     if len(header) > 2 and header[-1].filled == 1 and header[-1].cells[0]:  # where pandas names its index
@@ -174,7 +198,7 @@ def _names(header: list[Row], label: str) -> tuple[list[str], dict[str, str]]:
     cause = f"the header of {label} has several rows"
     unclear = {
         cell: f"{cause}, and {quoted(cell)} is not in the first; to start at its row, give {option('skip', row.start)}"
-        for row in header[1:]
+        for row in [*header[1:], *prose]
         for cell in row.cells
     }
     if len(header) > 1 and len(header[1].cells) == len(names):
@@ -194,13 +218,6 @@ def _has_row_names(names: list[str], rows: list[Row], separator: str, last_lines
         and len({row.cells[0] for row in rows}) == len(rows)
         and (separator != "," or any(line.startswith('"') for line in last_lines))
     )
-
-
-def _declared_missing(notes: list[str]) -> list[str]:
-    """The spellings of the numbers in a note such as "Missing data are indicated by -99.99 or -999"."""
-    found = re.findall(r"(?<!\w)-9\.?9+(?:\.9+)?(?=\.?0*(?!\d))", " ".join(n for n in notes if "missing" in n.lower()))
-    padded = [f"{number}{'' if '.' in number else '.'}{'0' * zeros}" for number in found for zeros in range(1, 5)]
-    return [*found, *padded]
 
 
 def find_layout(text: TextIO, start: int, label: str, settings: Settings) -> Layout:
@@ -231,26 +248,30 @@ def find_layout(text: TextIO, start: int, label: str, settings: Settings) -> Lay
         rows.insert(0, Row([""] * len(rows[0].cells), rows[0].start, rows[0].start))
     elif not is_exact and _is_observation(rows[0], value_columns):
         rows.insert(0, _header_in_comment(lines[: rows[0].start - start], rows[0], separator, label))
-    count = 1 + len(list(itertools.takewhile(lambda row: _continues_header(row, value_columns), rows[1:])))
+    count = 1 + len(list(itertools.takewhile(lambda row: _continues_header(row, rows[0], value_columns), rows[1:])))
     header, body = rows[:count], rows[count:]
-    names, unclear = _names(header, label)
+    names, unclear = _names(header, [row for row in body[:1] if is_prose(row.cells, value_columns)], label)
     has_row_names = _has_row_names(names, body, separator, [lines[row.start - start] for row in body[:1]])
     if has_row_names:
         names.insert(0, "")
     sample = [row.cells for row in body if len(row.cells) >= len(names)]
     empty = {i for i, name in enumerate(names) if not name and sample and not any(cells[i] for cells in sample)}
     notes = lines[: header[0].start - start]
-    return Layout(
+    has_index = names[0] in ("", "Unnamed: 0") and not settings.no_header
+    layout = Layout(
         separator=separator,
         title=next(filter(None, (note.strip(" \t\r\n,;") for note in reversed(notes))), ""),
         names=names,
-        unlisted=empty | {0} if has_row_names else empty,
+        unlisted=empty | {0} if has_index else empty,
         unclear=unclear,
         start=header[-1].stop,
         sample=sample,
         value_columns=value_columns,
-        missing=(*settings.missing, *_declared_missing(notes)),
+        missing=list(settings.missing),
+        quotes_codes=bool(re.search('"[A-Z]{2,5}"', "".join(lines[header[-1].stop - start :][:_FIRST_LINES]))),
     )
+    layout.heed(notes)
+    return layout
 
 
 def _header_in_comment(above: list[str], first: Row, separator: str, label: str) -> Row:

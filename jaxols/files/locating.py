@@ -34,7 +34,7 @@ _STARTS = {
     b"\xd0\xcf\x11\xe0": Kind.WORKBOOK,
 }
 _SUFFIXES = {".parquet": Kind.PARQUET, ".feather": Kind.FEATHER, ".arrow": Kind.FEATHER, ".dta": Kind.STATA}
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd", b"BZh": "bz2"}
 _BOOKKEEPING = re.compile(r"_(temporary|SUCCESS|(common_|spark_)?metadata|(started|committed)_\d+)")
 
 
@@ -52,7 +52,7 @@ class File:
             start = stream.read(16)
         by_name = _SUFFIXES.get(path.suffix.lower(), Kind.TEXT)
         self.kind = next((kind for magic, kind in _STARTS.items() if start.startswith(magic)), by_name)
-        self.compression = _COMPRESSIONS.get(start[:2])
+        self.compression = _COMPRESSIONS.get(start[:2]) or _COMPRESSIONS.get(start[:3])
 
     @classmethod
     def copied(cls, stream: IO[bytes], label: str) -> "File":

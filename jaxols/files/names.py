@@ -14,6 +14,7 @@ class Wanted(NamedTuple):
     column: str  # in the files
     is_key: bool
     is_numeric: bool
+    keeps_na: bool  # as a key of its own
 
 
 def _tidied(name: str) -> str:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from jaxols.files.body import LAST_ROWS, Body, odd_labels
-from jaxols.files.cells import MARKERS
+from jaxols.files.cells import BARE_NA, MARKERS
 from jaxols.files.delimited import Delimited
 from jaxols.files.rows import count_of, lines_of, split
 from jaxols.runtime.chunks import in_parallel_lazily
@@ -73,7 +73,7 @@ def _matching(column: pa.Array, pattern: str) -> list[int]:
 def _pads_any(text: bytes, marks: Collection[str], separator: str) -> bool:
     """pyarrow ignores spaces around a number, but not around -99 as the spelling of a missing value."""
     pads = [pad for pad in {" ", "\t"} - {separator} if marks and pad.encode() in text]
-    return any(padded.encode() in text for mark in marks for pad in pads for padded in (pad + mark, mark + pad))
+    return any(padded.encode() in text for mark in marks if mark for pad in pads for padded in (pad + mark, mark + pad))
 
 
 class _Parser:
@@ -98,7 +98,9 @@ class _Parser:
         texts = {own[column]: pa.string() for column in (*selection.keys, *selection.as_text)}
         decimals = {own[column]: pa.float64() for column in selection.decimals}
         # Each spelling of a missing value slows every cell, so most blocks are read with few.
-        self._as_expected = options(column_types=decimals | texts, null_values=["", "NA", *layout.missing])
+        self._as_expected = options(
+            column_types=decimals | texts, null_values=["", BARE_NA if layout.quotes_codes else "NA", *layout.missing]
+        )
         self._as_found = options(column_types=texts, null_values=["", *MARKERS, *layout.missing])
 
     def _columns(self, text: bytes, separator: str) -> dict[str, pa.Array]:
@@ -208,4 +210,4 @@ def pieces(sources: Sequence[Delimited], selection: Selection) -> Iterator[Piece
     for source, parser, body in zip(sources, parsers, bodies, strict=True):
         if body.next_table is not None and not source.settings.section:
             raise source.several_tables()
-        body.refuse_summaries(parser.labels_are_keys)
+        body.finish(parser.labels_are_keys)

@@ -1,6 +1,7 @@
 """Files as a table that can be read in batches, any number of times."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +11,44 @@ import pyarrow as pa
 from jaxols.files.columnar import ColumnarFiles
 from jaxols.files.locating import File, Kind, Source, locate
 from jaxols.files.names import Wanted
+from jaxols.files.rows import opened
 from jaxols.files.settings import Settings
 from jaxols.files.stata import StataFiles
 from jaxols.files.text import TextFiles
 from jaxols.files.workbooks import sheet_as_csv
+
+_PACKED = {
+    "a tar archive": rb"(?s).{257}ustar",
+    "a 7z or RAR archive": rb"7z\xbc|Rar!",
+    "compressed with xz": rb"\xfd7zXZ",
+    "a packed Stata file": rb"<stata_dta>|[f-s][\x01\x02]\x01",
+    "a packed Parquet, Feather or Excel file": rb"PAR1|ARROW1|PK\x03\x04",
+}
+_FOREIGN = {
+    "an SPSS file": rb"\$FL[23]",
+    "a SAS file": rb"\0{12}\xc2\xea|HEADER RECORD\*",
+    "an R data file": rb"RDX\d\n|X\n\0",
+    "a NumPy array": rb"\x93NUMPY",
+    "a pickle": rb"\x80[\x02-\x05]",
+    "an HDF5 file": rb"\x89HDF",
+    "an SQLite database": rb"SQLite format",
+    "JSON": rb'[\s\[]*\{\s*"|\s*\[\s*\[',
+}
+
+
+def _holds_table(file: File) -> bool:
+    """Spark leaves some parts empty. Formats that are not read are refused by name."""
+    if file.kind is Kind.WORKBOOK and file.path.suffix.lower() in (".zip", ".npz"):
+        raise ValueError(f"{file.label} is a zip archive; extract it first")
+    if file.kind is not Kind.TEXT:
+        return True
+    with opened(file, None) as stream:
+        start = stream.read(512)
+    for what, pattern in (_PACKED | _FOREIGN).items():
+        if re.match(pattern, start):
+            advice = "extract it first" if what in _PACKED else "save it as CSV or Parquet"
+            raise ValueError(f"{file.label} is {what}, which jaxols does not read; {advice}")
+    return bool(start) or not file.path.name.startswith("part-")
 
 
 def _refuse_idle_options(file: File, settings: Settings) -> None:
@@ -24,6 +59,7 @@ def _refuse_idle_options(file: File, settings: Settings) -> None:
 
 
 def _reader(files: list[File], settings: Settings) -> TextFiles | ColumnarFiles | StataFiles:
+    files = list(filter(_holds_table, files)) or files
     first = files[0]
     if other := next((file for file in files if file.kind is not first.kind), None):
         raise ValueError(f"{first.label} is {first.kind} but {other.label} is {other.kind}; give files of one kind")
@@ -62,7 +98,7 @@ class Files:
         encoding: such as "cp1252" or "utf-16", if not UTF-8.
         separator: the character between cells, "tab", or "spaces" for any run of them.
         skip: the number of lines above the header.
-        missing: more spellings of a missing value, such as "-99.99".
+        missing: more spellings of a missing value, such as "-99.99"; "" alone overrules a note in the file.
         section: the table to read in a file that holds several, counting from 1.
         sheet: the name of the sheet to read in a workbook.
         no_header: the first row is data, and the columns are called column1, column2 and so on.
@@ -98,7 +134,7 @@ class Files:
 
     @property
     def names(self) -> list[str]:
-        """The columns of the first file, without a pandas index or R's row names, which only `match` finds."""
+        """The columns of the first file, without a saved index or row names, which only `match` finds."""
         return list(self._reader.header.listed)
 
     @property
@@ -117,17 +153,24 @@ class Files:
         return None if position is None else header.names[position]
 
     def batches(
-        self, columns: Mapping[str, str], keys: Collection[str] = (), numeric: Collection[str] = (), rows: int = 2**20
+        self,
+        columns: Mapping[str, str],
+        keys: Collection[str] = (),
+        numeric: Collection[str] = (),
+        rows: int = 2**20,
+        levels: Collection[str] = (),
     ) -> Iterator[pa.Table]:
         """All rows in file order, as one or more tables of one schema and at most `rows` rows.
 
         `columns` maps each name to output to the files' own column. Of those names, `keys` keep their
-        spelling, and `numeric` must be numbers.
+        spelling, as do `levels`, in which NA is missing as in a factor; `numeric` must be numbers.
         """
         if not columns:
             raise ValueError("name at least one column to read")
-        keys, numeric = set(keys), set(numeric)
-        wanted = [Wanted(name, column, name in keys, name in numeric) for name, column in columns.items()]
+        keys, numeric, spelt = set(keys), set(numeric), {*keys, *levels}
+        wanted = [
+            Wanted(name, column, name in spelt, name in numeric, name in keys) for name, column in columns.items()
+        ]
         self._check_unchanged()
         with self._unchanged():
             yield from _gathered(*self._reader.read(wanted, rows), rows)

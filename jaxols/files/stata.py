@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -31,7 +31,12 @@ def _reader(file: File) -> Iterator[Any]:
 
 def _header(file: File) -> Header:
     with _reader(file) as reader:
-        return Header(list(reader.variable_labels()), file.label)
+        names = list(reader.variable_labels())
+        with suppress(StopIteration):  # raised if there are no rows
+            if names[:1] == ["index"]:  # as pandas saves its own
+                index = reader.read(100, columns=["index"], convert_categoricals=False)["index"]
+                return Header(names, file.label, [0] if index.dtype.kind == "i" and index.is_unique else [])
+        return Header(names, file.label)
 
 
 def _as_shown(codes: Any, shown: Any) -> Any:

@@ -29,6 +29,7 @@ class Trait(StrEnum):
     EITHER_FIRST = auto()  # 01/02/2024
     DAY_OR_YEAR = auto()  # Jan-21
     SURE_YEAR = auto()  # Jan-99
+    FISCAL = auto()  # 2007-08
     TIMED = auto()
     LIKE_DATE = auto()  # 5 janv. 2020, which is not read as one
     OFF_PATTERN = auto()  # it does not fit the user's pattern for dates
@@ -88,6 +89,7 @@ def _describe(cell: str, is_key: bool, pattern: str | None) -> Description:
         traits = {Trait.LIKE_DATE: bool(dates.UNREAD.fullmatch(cell))}
     if form is Form.DATE and (parts := dates.parts_of(cell)):
         traits = _date_traits(parts)
+        traits[Trait.FISCAL] = cell[:4].isdigit() and cell[4:].lstrip("-/") == f"{(int(cell[:4]) + 1) % 100:02}"
     if pattern and (moment := dates.by_pattern(cell, pattern)):
         traits[Trait.TIMED] = moment.time() != time()
     else:

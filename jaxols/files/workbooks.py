@@ -9,7 +9,7 @@ from typing import Any
 from jaxols.files.cells import Form, form_of, holds_value
 from jaxols.files.locating import File
 from jaxols.files.settings import Settings, option
-from jaxols.messages import printable, quoted, some
+from jaxols.messages import quoted, some
 
 
 def _cells(sheet: Any) -> list[list[object]]:
@@ -37,14 +37,12 @@ def _sheets(file: File, chosen: str | None) -> dict[str, list[list[object]]]:
         names = visible if chosen is None else [chosen]
         return {name: _cells(book.get_sheet_by_name(name, load_merged_cells=True)) for name in names}
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
-        raise ValueError(
-            f"{file.label} is cut short, damaged or not an Excel workbook ({printable(error)}); if it is a zip "
-            "archive, extract it"
-        ) from None
+        raise file.damaged(error) from None
 
 
 def _as_text(cell: object, mark: str) -> str:
-    return repr(cell).removesuffix(".0").replace(".", mark) if isinstance(cell, float) else str(cell)
+    text = repr(cell).removesuffix(".0").replace(".", mark) if isinstance(cell, float) else str(cell)
+    return text + "0" if mark == "," and isinstance(cell, float) and form_of(text) is Form.COMMA_OR_GROUP else text
 
 
 def sheet_as_csv(file: File, settings: Settings) -> File:

@@ -72,9 +72,8 @@ def _open_files(files: Files, call: Call) -> tuple[Request, Callable[[], Any]]:
         factor.columns[0] for factor in request.formula.effect_factors if factor.is_factor_of_column or not factor.node
     ]
     computed = {name for f in request.formula.factors if not f.is_factor_of_column for name in f.columns}
-    labels = dict.fromkeys([*request.by, *request.unit, *request.clusters, *levels])
-    keys = [name for name in labels if name not in {*numeric, *computed}]
-    return request, partial(files.batches, wanted, keys, numeric, rows)
+    labels = {*request.by, *request.unit, *request.clusters, *levels} - {*numeric, *computed}
+    return request, partial(files.batches, wanted, labels & {*request.by}, numeric, rows, labels)
 
 
 def _loaded(what: str, batches: Iterator[pa.Table]) -> Frame:

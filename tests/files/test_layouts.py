@@ -204,7 +204,7 @@ def test_no_rule_about_notes_loses_a_row_of_a_sparse_table(save, table, monkeypa
 def test_each_section_can_be_chosen(blocks, save, table):
     path = save(SECTIONS)
     assert table(path, ["x", "y"], section=1) == XY
-    assert table(path, section=2) == {"column1": [2020], "x": [15], "y": [31]}
+    assert table(path, ["column1", "x", "y"], section=2) == {"column1": [2020], "x": [15], "y": [31]}
     with pytest.raises(ValueError, match=r"section is 3, but .* holds 2 tables"):
         table(path, section=3)
 
@@ -216,7 +216,7 @@ def test_without_a_header(save, table):
 
 @pytest.mark.parametrize("header", ["shop,2023,2024", "shop,x,2024", ",0,1", "shop,2024-01-31,2024-02-29"])
 def test_years_and_dates_can_be_names(save, table, header):
-    assert list(table(save(header + "\n" + rows("s{x},{x},{y}"))).values())[1:] == list(XY.values())
+    assert list(table(save(header + "\n" + rows("s{x},{x},{y}"))).values())[-2:] == list(XY.values())
 
 
 def test_a_header_of_several_rows_names_its_columns(save, table):
@@ -249,7 +249,7 @@ def test_kenneth_frenchs_files_as_downloaded(reference, table, name, sections, f
     for section, start in enumerate(starts, 1):
         count = next(n for n, line in enumerate(lines[start + 1 :]) if not line.strip())
         want = pd.read_csv(path, skiprows=start, nrows=count).rename(columns=str.strip).replace(-99.99, np.nan)
-        close(pd.DataFrame(table(path, section=section)), want, 1e-15)
+        close(pd.DataFrame(table(path, section=section)), want.iloc[:, 1:], 1e-15)
         if section == 1:
             y, x = (want.dropna(subset=formula.split()[0])[name.strip("`")] for name in formula.split(" ~ "))
             close(jaxols.fit(formula, jaxols.Files(path, section=1)).tidy()["coef"], np.polyfit(x, y, 1)[::-1])
