@@ -2,7 +2,6 @@
 
 import numpy as np
 
-import jaxols
 from benchmarks import data, jobs
 from benchmarks.measuring import SHAPES, Peer, compare, noted
 
@@ -25,7 +24,7 @@ def panels(rng):
 
         def shifted(table=table):
             ordered = table.sort("g", "day").with_columns(x=pl.col("x").shift().over("g"))
-            return jaxols.fit("y ~ x", ordered, "g").tidy()
+            return jobs.tidy("y ~ x", ordered, "g")()
 
         peer = {"polars sort and shift": Peer(shifted, jobs.tidy_answer)}
         yield compare(f"lag, {size}", jobs.tidy("y ~ lag(x)", table, "g", time="day"), peer, read, jobs.tidy_answer)

@@ -13,6 +13,15 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="these are POSIX's si
 FIT = ("fit", "panel.csv", "y ~ x")
 
 
+@pytest.fixture
+def in_the_foreground():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("in_the_foreground")
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_stops_the_writing_after_one_step(jaxols, panel, tmp_path, monkeypatch, number, status):
     written, write = [], pyarrow.csv.CSVWriter.write_table

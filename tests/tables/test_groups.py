@@ -174,7 +174,7 @@ def test_paths_lazy_frames_and_pickles():
         ({"formula": "y ~ nope(x)"}, ValueError, "calls 'nope'"),
         ({"formula": "y x"}, ValueError, "y ~ x1"),
         ({"formula": "y ~ x +"}, ValueError, "cannot read"),
-        ({"formula": "y ~ x | g"}, ValueError, "use by"),
+        ({"formula": "y ~ x + (1 | g)"}, ValueError, "use by"),
         ({"formula": "y ~ 0"}, ValueError, "no terms"),
         ({"formula": "arm ~ x"}, TypeError, "'arm' holds text, such as 'A'"),
         ({"by": "group"}, ValueError, "by names 'group'"),
