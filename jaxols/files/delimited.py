@@ -14,7 +14,7 @@ from jaxols.files.rows import blocks, lines_of, opened, opened_at, split
 from jaxols.files.settings import Settings, option
 from jaxols.messages import counted, quoted
 
-BLOCK_SIZE = 2**22
+BLOCK_SIZE = 2**23
 """The bytes in a block. Wide tables get more, since each column of each block takes time to set up."""
 
 _MOST_LISTED = 20
@@ -90,7 +90,7 @@ class Delimited:
         return "", Form.BLANK
 
     def blocks(self) -> Iterator[bytes]:
-        size = BLOCK_SIZE * min(1 + len(self.layout.names) // 2000, 8)
+        size = BLOCK_SIZE * min(1 + len(self.layout.names) // 4000, 4)
         with opened(self.file, self.settings.encoding) as stream:
             stream.read(len(self._top))
             for block in blocks(stream, self.layout.separator, size):

@@ -121,7 +121,8 @@ class Projected(InMemory):
         """What fits columns of the used rows, counting the degrees of freedom that the effects took."""
         cov, used, fits = self.request.cov, self.used, self.fit_count
         labels, order = self._labels_or_order()
-        labels = [found._replace(codes=found.codes[used.rows % max(len(self.frame), 1)]) for found in labels]
+        rows = used.rows if fits == self.group_count else used.rows % max(len(self.frame), 1)
+        labels = [found._replace(codes=found.codes.take(rows)) for found in labels]
         order = self._positions(order) if isinstance(cov, HAC) and not labels else None
         rank, nested = np.zeros((2, fits))
         if self.absorption is not None:

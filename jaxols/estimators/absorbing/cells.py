@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxols.layouts.runs import is_sorted
+
+_SAMPLE_STEP = 61
 _EDGES_PER_CELL = 16  # so many nearly always connect a graph that is well connected
 
 
@@ -43,6 +46,8 @@ def singletons(factors: Sequence[Cells]) -> np.ndarray | None:
 
 def one_of_each(cells: Cells, values: np.ndarray) -> np.ndarray:
     """For each cell, the value in one of its rows."""
+    if is_sorted(cells.codes):
+        return values[np.cumsum(cells.sizes) - 1]
     found = np.empty(len(cells.fit), values.dtype)
     found[cells.codes] = values
     return found
@@ -50,8 +55,12 @@ def one_of_each(cells: Cells, values: np.ndarray) -> np.ndarray:
 
 def is_constant_within(cells: Cells, values: np.ndarray, fits: int) -> np.ndarray:
     """For each fit, whether all the rows of a cell have the same value."""
-    varies = np.zeros(fits, bool)
-    varies[cells.fit[cells.codes[one_of_each(cells, values)[cells.codes] != values]]] = True
+    varies, example = np.zeros(fits, bool), one_of_each(cells, values)
+    for rows in (slice(None, None, _SAMPLE_STEP), slice(None)):
+        codes = cells.codes[rows]
+        varies[cells.fit[codes[example.take(codes) != values[rows]]]] = True
+        if varies.all():
+            break
     return ~varies
 
 

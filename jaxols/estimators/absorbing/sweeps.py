@@ -73,8 +73,8 @@ def _room(count: int) -> int:
 
 
 def _padded(table: np.ndarray) -> np.ndarray:
-    found = np.zeros((_room(len(table)), WIDTH))
-    found[: len(table), : table.shape[1]] = table
+    (found,) = chunks.allocate([((_room(len(table)), table.shape[1]), table.dtype)], zeroed=False)
+    found[: len(table)] = table
     return found
 
 

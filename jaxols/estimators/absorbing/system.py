@@ -20,6 +20,7 @@ TOLERANCE = 1e-12
 
 _QUICK_ROUNDS, _REFINING_ROUNDS, _MOST_ROUNDS = 40, 30, 10_000
 _NARROW = 32
+_CACHED_CELLS = 2**15
 _MANY_PAIRS = 2**17
 _STALLED = 1 / 30  # of the squared residual, left after two rounds
 _SHIFT = 1e-10  # of the diagonal: above its rounding, so that the singular matrix can be factored
@@ -29,15 +30,28 @@ Matrix = Any
 """A dense array, or SciPy's sparse one."""
 
 
+def _dense_pair_weights(left: Cells, right: Cells, weights: np.ndarray | None) -> np.ndarray:
+    """Where the rows are in the order of `left`, a stretch of them fills a stretch of the result."""
+    found, starts = np.empty((len(left.fit), len(right.fit))), np.r_[0, np.cumsum(left.sizes)]
+    is_in_order = is_sorted(left.codes)
+
+    def fill(cells: slice) -> None:
+        rows = slice(starts[cells.start], starts[cells.stop]) if is_in_order else slice(None)
+        pairs = np.multiply(left.codes[rows] - cells.start, len(right.fit), dtype=np.intp)
+        pairs += right.codes[rows]
+        found[cells].reshape(-1)[:] = np.bincount(pairs, None if weights is None else weights[rows], found[cells].size)
+
+    list(chunks.in_parallel(fill, chunks.spans(len(found), _CACHED_CELLS if is_in_order else len(found))))
+    return found
+
+
 def _pair_weights(left: Cells, right: Cells, weights: np.ndarray | None) -> Matrix:
     """The weight of the rows that each pair of cells shares. A sparse result may list a pair several times."""
     from scipy import sparse
 
     shape, rows = (len(left.fit), len(right.fit)), len(left.codes)
     if shape[0] * shape[1] <= 2 * rows:
-        pairs = np.multiply(left.codes, shape[1], dtype=np.intp)
-        pairs += right.codes
-        return np.bincount(pairs, weights, shape[0] * shape[1]).reshape(shape).astype(float, copy=False)
+        return _dense_pair_weights(left, right, weights)
     weights = np.ones(rows) if weights is None else weights
     if not is_sorted(left.codes):
         return sparse.coo_array((weights, (left.codes, right.codes)), shape).tocsr()
@@ -81,11 +95,13 @@ class System:
 
     def to_first(self, effects: np.ndarray) -> np.ndarray:
         """The means, in the first factor's cells, of the other factors' `effects`."""
-        sums = self._links[0] @ effects[self._spans[0]]
-        for link, span in zip(self._links[1:], self._spans[1:], strict=True):
-            sums += link @ effects[span]
-        sums /= self.first_sizes
-        return sums
+        parts = [effects[span] for span in self._spans]
+
+        def means(span: slice) -> np.ndarray:
+            sums = reduce(np.add, (_rows_of(link, span) @ part for link, part in zip(self._links, parts, strict=True)))
+            return sums / self.first_sizes[span]
+
+        return np.concatenate(list(chunks.in_parallel(means, chunks.spans(len(self.first_sizes), _CACHED_CELLS))))
 
     def from_first(self, effects: np.ndarray) -> np.ndarray:
         """The sums, in the other factors' cells, of the first factor's `effects`."""
