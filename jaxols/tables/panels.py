@@ -11,7 +11,7 @@ from jaxols.formulas.reach import Refusal
 from jaxols.formulas.rows import Panel
 from jaxols.layouts.grouped import Labels
 from jaxols.layouts.rolling.windows import Times
-from jaxols.layouts.runs import index_type, is_sorted, stable_sort
+from jaxols.layouts.runs import index_type, is_sorted, ranks, stable_sort
 from jaxols.messages import printable, quoted
 from jaxols.tables import keys, times
 from jaxols.tables.frames import Frame
@@ -19,11 +19,19 @@ from jaxols.tables.request import Request, check_column
 
 _LONGER_STEP = 1.25  # months and trading days vary in length by less than this
 _SHORTER_STEP = 0.5
+_SAMPLE = 2**14
 
 
 def _periods_of(found: Times) -> tuple[Labels, np.ndarray]:
     """The place of each row's time among the distinct ones, or −1, and those times."""
     if found.missing is None:
+        if len(np.unique(found.values[:_SAMPLE])) > _SAMPLE * 0.9:  # hashing pays only where times repeat
+            candidates, codes = ranks(found.values)
+            occurs = np.zeros(len(candidates), bool)
+            occurs[codes] = True
+            return Labels(codes if occurs.all() else (np.cumsum(occurs) - 1)[codes], int(occurs.sum())), candidates[
+                occurs
+            ]
         periods, _, examples = keys.compacted(keys.labels_of("", found.values))
         return periods, found.values[examples]
     (present, count), distinct = _periods_of(Times(found.values[~found.missing]))
@@ -38,7 +46,7 @@ def _in_order(units: Labels, periods: Labels | None) -> Panel:
     if periods is not None:
         count = max(periods.count, 1)
         codes = np.multiply(codes, count, dtype=index_type(units.count * count))
-        codes += periods.codes
+        np.add(codes, periods.codes, out=codes, casting="unsafe")
         absent |= periods.codes < 0
     rows = np.flatnonzero(~absent) if absent.any() else None
     codes = codes if rows is None else codes[rows]
