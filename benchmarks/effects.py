@@ -52,7 +52,7 @@ def _pyfixest(formula, table, solver, **options):
 def effects(rng):
     """From a shuffled pandas table to `tidy()`, for workers, years and firms, beside each of pyfixest's solvers.
 
-    Its alternating projections are left out on the badly connected graphs, where they take minutes.
+    On the badly connected graphs, only its LSMR is timed.
     """
     import pyfixest
 

@@ -164,12 +164,13 @@ class Frame:
 
 
 def _from_polars(name: str, series: Any) -> pa.ChunkedArray:
-    if series.dtype == nw.Enum:  # older exports lose its order
+    dtype = series.dtype
+    if dtype == nw.Enum:  # older exports lose its order
         codes, labels = series.to_native().to_physical().to_arrow(), pa.array(series.dtype.categories, pa.string())
         return pa.chunked_array([pa.DictionaryArray.from_arrays(codes.cast(pa.int32()), labels, ordered=True)])
-    if series.dtype == nw.Object:
+    if dtype == nw.Object:
         raise TypeError(f"column {quoted(name)} holds Python objects; give it a type of polars' own")
-    if series.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type, but its decimals hold 38 digits
+    if dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type, but its decimals hold 38 digits
         narrow = series.to_native().cast(int, strict=False)
         is_whole = narrow.null_count() == series.null_count()
         return pa.chunked_array(

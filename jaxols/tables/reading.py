@@ -29,7 +29,8 @@ def read_weights(name: str, frame: Frame) -> np.ndarray:
 
 def _without_time(timeline: Timeline) -> np.ndarray | None:
     request = timeline.request
-    if request.time is not None and request.time in request.by:  # then any labels will do, until a lag orders them
+    # As a key, any labels will do, until a lag orders them.
+    if request.time is not None and request.time in request.by and columns.is_text(timeline.frame.column(request.time)):
         return times.as_ranks(request.time, timeline.frame).missing
     return None if timeline.times is None else timeline.times.missing
 
