@@ -1,7 +1,7 @@
 """Fits every window, by the cheapest of these that passes the solver's check.
 
 1. Running sums.
-2. For a wide design, running sums of columns that a neighbour's U has made nearly orthogonal.
+2. Running sums of columns that a neighbour's U has made nearly orthogonal: for a wide design, or if most windows fail.
 3. Running sums in twice the precision. Only a frame that does not suit a window can make those fail.
 4. The window's own rows. That costs its length, so it is for windows that are few or short.
 """
@@ -138,6 +138,15 @@ class _Roller:
                 return False
         return True
 
+    def better_start(self, anchors: np.ndarray, attempts: list[_Attempt]) -> Blocks:
+        """In place of plain sums. Where a neighbour's U serves a narrow design, it costs less than precise sums."""
+        last_of_each_block = self.windows.edges[1:] - 1
+        if len(attempts) > 1 and self.spec.columns <= QUICK_COLUMNS and len(last_of_each_block) > len(self.rows.cuts):
+            borrowed = self.with_uppers(anchors, last_of_each_block)
+            if not self.mostly_fails(borrowed, attempts[0].cost):
+                return borrowed
+        return attempts.pop(0).blocks(last_of_each_block)
+
     def sum_again(self, found: Estimates, blocks: Blocks, failed: np.ndarray) -> None:
         for span, part in self.from_sums(blocks, failed):
             has_failed = found.status[span] == int(Status.UNSETTLED)
@@ -167,7 +176,7 @@ class _Roller:
         anchors = rows.anchors()
         blocks, attempts = Blocks(Frame(anchors)), self.attempts(anchors)
         if self.mostly_fails(blocks, attempts[0].cost):
-            blocks = attempts.pop(0).blocks(self.windows.edges[1:] - 1)
+            blocks = self.better_start(anchors, attempts)
         found = chunks.collect(self.from_sums(blocks, None), rows.count + 1)
         _put(found, np.array([rows.count]), _no_fits(found))
         failed = self.failing(found)
