@@ -126,10 +126,8 @@ def learn(
 
     The `spanned` terms are margins of interactions that absorbed effects stand in for.
     """
-    spans, exogenous = (
-        {f: values[f].spans_intercept for f in formula.factors},
-        len(formula.terms) - formula.instrumented,
-    )
+    spans = {factor: values[factor].spans_intercept for factor in formula.factors}
+    exogenous = len(formula.terms) - formula.instrumented
     by_term = _structure(formula.terms, formula.has_constant, spans, spanned)
     structure, instruments = list(itertools.chain(*by_term)), []
     if formula.instruments:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxols.estimators import instruments
 from jaxols.estimators.absorbing import ranks
 from jaxols.estimators.absorbing.absorption import Absorption, absorb
-from jaxols.estimators.instruments import Column, Stage, root_of
+from jaxols.estimators.instruments import Column, Stage, TwoStages, root_of
 from jaxols.formulas import design as designs
 from jaxols.formulas.columns import any_absent
 from jaxols.formulas.parsing import Formula, Term
@@ -18,6 +18,7 @@ from jaxols.formulas.values import Values
 from jaxols.inference import linear
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import HAC, Covariance, with_labels
+from jaxols.inference.estimates import Estimates
 from jaxols.inference.fitting import Fitted, fit_layout
 from jaxols.inference.status import Status
 from jaxols.inference.withholding import withheld
@@ -37,6 +38,18 @@ class Findings(NamedTuple):
     r2_within: np.ndarray
     absorbed_rank: np.ndarray
     first_stages: list[linear.Test]
+
+
+def _share_explained(residual_norm: np.ndarray, total_norm: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return 1 - np.where(total_norm > 0, residual_norm / total_norm, np.nan) ** 2
+
+
+def _without_terms(found: Estimates) -> Estimates:
+    """For a formula of effects alone, where the solver had a column of zeros in place of terms."""
+    status = np.select([found.nobs == 0, found.nobs > found.rank], [Status.EMPTY, Status.OK], Status.SATURATED)
+    none = found.coef[:0]
+    return found._replace(coef=none, std_error=none, p_value=none, status=status.astype(np.int8))
 
 
 class Projected(InMemory):
@@ -111,10 +124,8 @@ class Projected(InMemory):
     def _layout_of(self, columns: Sequence[Column], order: np.ndarray | None) -> Grouped:
         intercept, weights = self.spec.intercept, [] if self._weights is None else [self._weights]
         spec = Spec(intercept, (0.0,) * intercept + tuple(column.rounding for column in columns), self.spec.platform)
-        source, fits = (
-            ArraySource([c.values for c in columns] + weights, bool(weights)),
-            Labels(self.used.fit, self.fit_count),
-        )
+        source = ArraySource([column.values for column in columns] + weights, bool(weights))
+        fits = Labels(self.used.fit, self.fit_count)
         return Scattered.of(spec, source, fits) if order is None else Grouped.in_order(spec, source, fits, order)
 
     def _regressor(self) -> instruments.Regress:
@@ -151,42 +162,33 @@ class Projected(InMemory):
             self.absorption, noise = found._replace(effects=in_formula), found.noise.T
         return list(map(Column, values, rounding, noise))
 
-    def fit(self) -> Fitted:
-        columns, coding = self._absorbed_columns(), self.coding
-        regress, start = self._regressor(), len(columns) - self.spec.columns + self.spec.intercept
-        # Effects take up any origin, as an intercept would.
-        units = (
-            self.units
-            if self.spec.intercept or self.units is None
-            else self.units._replace(origin=0 * self.units.origin)
-        )
-        first_stages: list[linear.Test] = []
-        if coding.instrumented:
-            split = len(columns) - 1 - coding.instrumented
-            roles = columns[start:split], columns[split:-1], columns[:start], columns[-1]
-            fitted, self._columns, first_stages, within = instruments.fit_two_stages(
-                regress, *roles, self.used.fit, units
+    def _regressed(self, columns: list[Column]) -> TwoStages:
+        """Without instruments there is only the second stage."""
+        regress, units = self._regressor(), self.units
+        if units is not None and not self.spec.intercept:  # effects take up any origin, as an intercept would
+            units = units._replace(origin=0 * units.origin)
+        if not self.coding.instrumented:
+            stage = regress(columns, True, units)
+            solution = stage.solution
+            return TwoStages(
+                stage.fitted._replace(state=solution), columns, [], root_of(solution, solution.response.tss)
             )
-            solution = fitted.model(self.spec).solution
-        else:
-            fitted, self._columns = regress(columns, True, units).fitted, columns
-            solution = fitted.model(self.spec).solution
-            within = root_of(solution, solution.response.tss)
+        start = len(columns) - self.spec.columns + self.spec.intercept
+        split = len(columns) - 1 - self.coding.instrumented
+        roles = columns[start:split], columns[split:-1], columns[:start], columns[-1]
+        return instruments.fit_two_stages(regress, *roles, self.used.fit, units)
 
+    def fit(self) -> Fitted:
+        fitted, self._columns, first_stages, within = self._regressed(self._absorbed_columns())
+        found, solution = fitted.estimates, fitted.model(self.spec).solution
         assert solution.design.absorbed is not None
-        total = within if self.absorption is None else self.absorption.norms[:, -1]
-        residual = np.where(fitted.estimates.rank > 0, root_of(solution, solution.response.rss), np.nan)
-        with np.errstate(all="ignore"):
-            unexplained, unexplained_within = (
-                np.where(norm > 0, residual / norm, np.nan) ** 2 for norm in (total, within)
-            )
-            found = fitted.estimates._replace(r2=1 - unexplained, odds=1 / unexplained - 1)
-        self.findings = Findings(1 - unexplained_within, solution.design.absorbed.rank.astype(int), first_stages)
-        if not coding.terms:  # the solver had a column of zeros in their place
-            status = np.where(found.nobs > found.rank, Status.OK, Status.SATURATED)
-            found = found._replace(coef=found.coef[:0], std_error=found.std_error[:0], p_value=found.coef[:0])
-            found = found._replace(status=np.where(found.nobs > 0, status, found.status).astype(np.int8))
-        fitted = fitted._replace(estimates=found, state=solution)
+        residual = np.where(found.rank > 0, root_of(solution, solution.response.rss), np.nan)
+        r2 = _share_explained(residual, within if self.absorption is None else self.absorption.norms[:, -1])
+        with np.errstate(divide="ignore"):
+            found = found._replace(r2=r2, odds=r2 / (1 - r2))
+        rank = solution.design.absorbed.rank.astype(int)
+        self.findings = Findings(_share_explained(residual, within), rank, first_stages)
+        fitted = fitted._replace(estimates=found if self.coding.terms else _without_terms(found), state=solution)
         if self.absorption is None:
             return fitted
         return withheld(self.spec, fitted, ~self.absorption.is_settled, Status.UNSETTLED)

@@ -19,6 +19,7 @@ from helpers import close, statsmodels_fit
 from jax.experimental import topologies
 
 import jaxols
+from jaxols.estimators.absorbing import sweeps
 from jaxols.layouts import responses
 from jaxols.runtime import chunks
 from jaxols.solver.state import Spec
@@ -133,6 +134,23 @@ def test_table_programs_lower(monkeypatch, rng):
     assert len(programs) >= 8
     for kernel, arguments in programs.items():
         assert jax.export.export(jax.jit(kernel), platforms=["cuda", "tpu"])(*arguments).platforms == ("cuda", "tpu")
+
+
+def test_absorbing_lowers_for_accelerators_and_gives_the_same_answer(monkeypatch, pretend, rng):
+    kernel, lowered = sweeps._kernel(), []
+
+    def lowering(*arguments):
+        lowered.append(jax.export.export(kernel, platforms=["cuda", "tpu"])(*arguments).mlir_module())
+        return kernel(*arguments)
+
+    monkeypatch.setattr(sweeps, "_kernel", lambda: lowering)
+    pretend("gpu")
+    x, y = rng.normal(size=(2, 100, 100))
+    firm, year = np.indices(x.shape).reshape(2, -1)
+    fit = jaxols.fit("y ~ x | firm + year", {"x": x.ravel(), "y": y.ravel(), "firm": firm, "year": year})
+    within = x - x.mean(0) - x.mean(1)[:, None] + x.mean()
+    close(fit.coef[0, 0], (within * y).sum() / (within**2).sum())
+    assert "scatter" in lowered[0] and "gather" in lowered[-1]
 
 
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])

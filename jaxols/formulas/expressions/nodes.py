@@ -67,10 +67,8 @@ class Column(Node):
     name: str
 
     def compute(self, rows: Rows) -> Value:
-        found, period_type = (
-            series.from_column(self.name, rows.table.column(self.name)),
-            rows.table.period_type(self.name),
-        )
+        found = series.from_column(self.name, rows.table.column(self.name))
+        period_type = rows.table.period_type(self.name)
         return found if period_type is None else found.astype(period_type)
 
 
