@@ -49,6 +49,7 @@ def test_fit_writes_each_table(jaxols, panel):
 )
 def test_standard_errors(jaxols, panel, flags, kind, settings):
     rows = panel.sort_values("w")
+    rows = rows[rows.g != "NA"] if kind == "cluster" else rows  # as a cluster, R's NA is missing
     got = read(io.StringIO(jaxols(*FIT, *flags, "-o", "-").out))
     close(got["std_error"], reference(rows, cov_type=kind, cov_kwds=settings(rows)).bse)
 

@@ -2,7 +2,16 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from helpers import close, statsmodels_fit
+
+
+@pytest.fixture
+def panel(panel, tmp_path):
+    """As a unit or an effect, NA would be missing."""
+    panel = panel.assign(g=panel.g.replace("NA", "north"))
+    panel.to_csv(tmp_path / "panel.csv", index=False)
+    return panel
 
 
 def with_past(panel):
