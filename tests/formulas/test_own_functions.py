@@ -120,3 +120,13 @@ def test_code_that_looks_only_back_can_be_in_a_window(panel, term):
 def test_what_a_period_cannot_compute_is_refused(panel, term, unit, message):
     with pytest.raises(ValueError, match=message):
         jaxols.fama_macbeth(f"y ~ {term}", panel, "month", unit=unit)
+
+
+def test_code_that_writes_to_its_input_changes_nothing_else(panel):
+    def doubled(x):
+        x *= 2
+        return x
+
+    before = panel.x.copy()
+    close(values_of("doubled(x) + x", panel, context={"doubled": doubled}), 3 * before)
+    assert panel.x.equals(before)

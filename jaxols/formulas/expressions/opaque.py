@@ -39,7 +39,7 @@ class Opaque(Node):
     is_opaque = True
 
     def call(self, inputs: Sequence[Any]) -> Any:
-        names = {f"_{i}": value for i, value in enumerate(inputs)}
+        names = {f"_{i}": value.copy() for i, value in enumerate(inputs)}  # the code may write to them
         for name, node in zip(names, self.inputs, strict=True):
             if node.is_summary:
                 names[name] = names[name].iloc[0] if len(names[name]) else np.nan
