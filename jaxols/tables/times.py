@@ -1,5 +1,7 @@
 """A column that orders rows in time."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,10 +11,8 @@ from jaxols.formulas.columns import Levels, Raw
 from jaxols.layouts.rolling.windows import Times
 from jaxols.layouts.runs import ranks, stable_sort
 from jaxols.messages import quoted, some
+from jaxols.runtime.intake.meanings import ISO_DATE, YEAR_FIRST
 from jaxols.tables.frames import Frame
-
-_ISO_DATE = r"^\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?$"
-_YEAR_FIRST = r"^\d{4}\D?\D?\d*$"
 
 
 def as_ranks(name: str, frame: Frame) -> Times:
@@ -24,8 +24,8 @@ def _from_codes(levels: Levels) -> Times:
     return Times(levels.codes, levels.absent())
 
 
-def _all_match(labels: pa.Array, pattern: str) -> bool:
-    return pc.all(pc.match_substring_regex(labels, pattern)).as_py()
+def _all_match(labels: pa.Array, pattern: re.Pattern[str]) -> bool:
+    return pc.all(pc.match_substring_regex(labels, f"^(?:{pattern.pattern})$")).as_py()
 
 
 def _from_levels(name: str, levels: Levels, is_ordered: bool) -> Times:
@@ -33,13 +33,13 @@ def _from_levels(name: str, levels: Levels, is_ordered: bool) -> Times:
     labels, is_text = levels.labels, columns.is_text(pa.chunked_array([levels.labels]))
     if not len(labels):
         return _from_codes(levels)
-    if is_text and _all_match(labels, _ISO_DATE):
+    if is_text and _all_match(labels, ISO_DATE):
         of_labels = _from_numbers(name, pa.chunked_array([np.array(labels.to_pylist(), "M8[us]")]))
     elif is_ordered and not pa.types.is_temporal(labels.type):
         return _from_codes(levels)
     elif not is_text:
         of_labels = _from_numbers(name, pa.chunked_array([labels]))
-    elif _all_match(labels, _YEAR_FIRST) and len(pc.unique(pc.utf8_length(labels))) == 1:
+    elif _all_match(labels, YEAR_FIRST) and len(pc.unique(pc.utf8_length(labels))) == 1:
         of_labels = Times(columns.positions_in(labels.sort(), labels))
     else:
         raise TypeError(

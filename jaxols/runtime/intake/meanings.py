@@ -13,8 +13,8 @@ from jaxols.runtime.intake.containers import read
 from jaxols.runtime.intake.given import Given, Part
 
 _FLOAT64_EPS, _FLOAT32_EPS = 2.0**-52, 2.0**-23
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
-_YEAR_FIRST = re.compile(r"\d{4}\D?\D?\d*")  # such as 2024Q1, which sorts as text if all are equally long
+ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
+YEAR_FIRST = re.compile(r"\d{4}\D?\D?\d*")  # such as 2024Q1, which sorts as text if all are equally long
 
 
 def is_narrow_float(dtype: np.dtype) -> bool:
@@ -145,9 +145,9 @@ def _times_of_labels(name: str, labels: np.ndarray) -> np.ndarray:
     text: list[Any] = [label for label in labels if isinstance(label, str | bytes)]
     is_all_text = all(isinstance(label, str) for label in labels)
     try:
-        if text and is_all_text and all(map(_ISO_DATE.fullmatch, text)):
+        if text and is_all_text and all(map(ISO_DATE.fullmatch, text)):
             return np.array(text, "M8[us]")
-        if not text or (is_all_text and all(map(_YEAR_FIRST.fullmatch, text)) and len(set(map(len, text))) == 1):
+        if not text or (is_all_text and all(map(YEAR_FIRST.fullmatch, text)) and len(set(map(len, text))) == 1):
             return np.argsort(np.argsort(labels))
     except (TypeError, ValueError):  # no such date, or objects that have no order
         pass
