@@ -9,7 +9,7 @@ import numpy as np
 import jaxols
 from benchmarks import data, jobs, peers
 from benchmarks.measuring import SHAPES, Peer, compare, noted
-from jaxols.runtime.context import eagerly
+from jaxols.runtime.context import eager_x64
 
 
 @jax.jit
@@ -20,7 +20,7 @@ def by_qr(X, y):
 
 
 def in_float64(function, *arguments):
-    with eagerly():
+    with eager_x64():
         return jax.block_until_ready(function(*arguments))
 
 

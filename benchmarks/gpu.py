@@ -9,7 +9,7 @@ import numpy as np
 import jaxols
 from benchmarks import jobs, peers
 from benchmarks.measuring import SHAPES, Peer, compare, noted
-from jaxols.runtime.context import eagerly
+from jaxols.runtime.context import eager_x64
 
 _read = jax.jit(lambda *arrays: [array.sum() for array in arrays])
 
@@ -37,7 +37,7 @@ def _torch_cholesky(torch, X, y):
 
 def gpu(rng):
     """Data on the device. `torch.linalg.lstsq` is timed on a sixteenth of the wide batches, scaled up."""
-    with eagerly():
+    with eager_x64():
         for fits, rows, terms in SHAPES["gpu"]:
             X, y = _normal(0, fits, rows, terms - 1), _normal(1, fits, rows)
             design = jnp.concatenate([jnp.ones_like(y)[..., None], X], -1)
@@ -67,7 +67,7 @@ def gpu(rng):
 
 def gpu_responses(rng):
     """One design against many responses, on the device."""
-    with eagerly():
+    with eager_x64():
         for count, rows, terms in SHAPES["gpu_responses"]:
             X, Y = _normal(0, rows, terms - 1), _normal(1, count, rows)
             lstsq = jax.jit(lambda X, Y: (jnp.linalg.lstsq(X, Y)[0],))

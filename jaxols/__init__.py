@@ -7,20 +7,20 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that arrays do not pay for dataframes, nor `jaxols --help` for JAX.
 _HOMES = {
-    "ols": "arrays.ols",
-    "Fit": "arrays.result",
+    "ols": "api.ols",
+    "Fit": "results.array_fit",
     "Cluster": "inference.covariance",
     "HAC": "inference.covariance",
     "Status": "inference.status",
     "adjust_p": "inference.multiple",
-    "fit": "tables.fitting",
-    "TableFit": "tables.result",
+    "fit": "api.fit",
+    "TableFit": "results.table_fit",
     "Files": "files",
-    "rolling": "tables.rolling",
-    "RollingFit": "tables.rolling",
-    "rolling_ols": "arrays.rolling",
-    "fama_macbeth": "tables.fama_macbeth",
-    "FamaMacBeth": "tables.fama_macbeth",
+    "rolling": "api.rolling",
+    "RollingFit": "results.rolling_fit",
+    "rolling_ols": "api.rolling_ols",
+    "fama_macbeth": "api.fama_macbeth",
+    "FamaMacBeth": "results.premia",
 }
 _MODULES = ("distributions", "theory")
 __all__ = [*_HOMES, *_MODULES]
@@ -28,20 +28,20 @@ __all__ = [*_HOMES, *_MODULES]
 if TYPE_CHECKING:
     from jaxols import distributions as distributions
     from jaxols import theory as theory
-    from jaxols.arrays.ols import ols as ols
-    from jaxols.arrays.result import Fit as Fit
-    from jaxols.arrays.rolling import rolling_ols as rolling_ols
+    from jaxols.api.fama_macbeth import fama_macbeth as fama_macbeth
+    from jaxols.api.fit import fit as fit
+    from jaxols.api.ols import ols as ols
+    from jaxols.api.rolling import rolling as rolling
+    from jaxols.api.rolling_ols import rolling_ols as rolling_ols
     from jaxols.files import Files as Files
     from jaxols.inference.covariance import HAC as HAC
     from jaxols.inference.covariance import Cluster as Cluster
     from jaxols.inference.multiple import adjust_p as adjust_p
     from jaxols.inference.status import Status as Status
-    from jaxols.tables.fama_macbeth import FamaMacBeth as FamaMacBeth
-    from jaxols.tables.fama_macbeth import fama_macbeth as fama_macbeth
-    from jaxols.tables.fitting import fit as fit
-    from jaxols.tables.result import TableFit as TableFit
-    from jaxols.tables.rolling import RollingFit as RollingFit
-    from jaxols.tables.rolling import rolling as rolling
+    from jaxols.results.array_fit import Fit as Fit
+    from jaxols.results.premia import FamaMacBeth as FamaMacBeth
+    from jaxols.results.rolling_fit import RollingFit as RollingFit
+    from jaxols.results.table_fit import TableFit as TableFit
 
 
 def __getattr__(name: str) -> Any:

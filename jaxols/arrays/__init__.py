@@ -1,1 +1,1 @@
-"""`ols` and its result: the interface for arrays."""
+"""Reads and checks the arrays of a call, and chooses their layout."""

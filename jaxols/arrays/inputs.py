@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.runtime.context import Array, computing, is_traced, on_device, platform, x64_enabled
+from jaxols.runtime.context import Array, is_traced, on_device, platform, precision_for, x64_enabled
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import LabelledAxes, check_aligned
 from jaxols.runtime.intake.given import Given, Part
@@ -62,7 +62,7 @@ def _check_rows(name: str, shape: tuple[int, ...], design: tuple[int, ...]) -> N
 def check_weights(weights: Array) -> None:
     if is_traced(weights) or not weights.size:
         return
-    with computing(weights):
+    with precision_for(weights):
         least = jnp.nanmin(weights) if on_device(weights) else np.fmin.reduce(weights, None)
         if least < 0:
             raise ValueError(f"weights must not be negative, but one is {least}; use 0 to leave a row out")

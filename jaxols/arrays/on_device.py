@@ -8,11 +8,11 @@ import jax
 
 from jaxols.inference.basis import Model, Units
 from jaxols.inference.estimates import Estimates, estimate, estimate_at_once, with_p_values
-from jaxols.inference.fitting import Fitted
+from jaxols.inference.fitted import Fitted
 from jaxols.inference.status import Status
 from jaxols.layouts import responses
 from jaxols.layouts.dense_device import DeviceDense
-from jaxols.runtime.context import Array, bind, compiled
+from jaxols.runtime.context import Array, cached_partial, compiled
 from jaxols.runtime.unrolling import unrolled
 from jaxols.solver.state import FirstPass, Solution
 
@@ -23,7 +23,9 @@ def _program(shares_design: bool, layout: DeviceDense, units: Units | None) -> t
     found: Estimates
     if shares_design:
         state = responses.start_at_once(layout)
-        found = with_p_values(unrolled(bind(estimate, spec, weighted), spec.columns)(Model(state, None, units)))
+        found = with_p_values(
+            unrolled(cached_partial(estimate, spec, weighted), spec.columns)(Model(state, None, units))
+        )
     else:
         state = layout.first_pass()
         found = estimate_at_once(spec, state, units)
@@ -33,5 +35,5 @@ def _program(shares_design: bool, layout: DeviceDense, units: Units | None) -> t
 
 def attempt(layout: DeviceDense, shares_design: bool, units: Units | None) -> tuple[Fitted, bool]:
     """The fits after their first pass, and whether that settled them all."""
-    fitted, worst = compiled(bind(_program, shares_design))(layout, units)
+    fitted, worst = compiled(cached_partial(_program, shares_design))(layout, units)
     return fitted, bool(jax.device_get(worst) < Status.UNSETTLED)

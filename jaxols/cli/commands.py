@@ -11,9 +11,9 @@ import pyarrow as pa
 import jaxols
 from jaxols.cli import devices, jobs, models, options
 from jaxols.files import Files, writing
-from jaxols.inference.statistics import check_level
+from jaxols.inference.intervals import check_level
 from jaxols.messages import printable
-from jaxols.tables import plots
+from jaxols.results import plots
 
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 
@@ -40,7 +40,7 @@ def _open(job: options.Job) -> Files:
 
 def _check(job: options.Check) -> Outcome:
     if job.data and job.formula:
-        from jaxols.tables.checking import check_table
+        from jaxols.api.checking import check_table
 
         found = check_table(job.formula, _open(job), by=job.by or None, weights=job.weights)
     elif job.data or job.formula or job.by or job.weights:

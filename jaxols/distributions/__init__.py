@@ -15,11 +15,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.distributions import fisher, student
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, computing, on_device
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, on_device, precision_for
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import LabelledAxes, check_aligned
-from jaxols.runtime.outputs import Delivery
+from jaxols.runtime.outputs import OutputFormat
 
 __all__ = ["f_log_p", "t_log_p", "t_quantile"]
 
@@ -35,12 +35,12 @@ def _elementwise(function: Callable[..., Array], **arguments: ArrayLike) -> Arra
     check_aligned([LabelledAxes(argument.name, argument.axes, argument.shape) for argument in given], "values")
     arrays = [argument.whole().filled() for argument in given]
     on_jax = [value for value in arguments.values() if isinstance(value, jax.Array)]
-    deliver = Delivery.for_inputs((on_jax, arrays), meanings.is_narrow_float(arrays[0].dtype))
+    deliver = OutputFormat.for_inputs((on_jax, arrays), meanings.is_narrow_float(arrays[0].dtype))
     xp = jnp if on_device(arrays) else np
-    with computing(arrays):
+    with precision_for(arrays):
         dtype = jax.dtypes.canonicalize_dtype(np.float64)
         lines = (xp.broadcast_to(array.astype(dtype), shape).reshape(-1) for array in arrays)
-        return deliver(each(function, *lines).reshape(shape))
+        return deliver(map_fits(function, *lines).reshape(shape))
 
 
 def t_log_p(t: ArrayLike, df: ArrayLike) -> Array:

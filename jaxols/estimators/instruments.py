@@ -12,11 +12,11 @@ import numpy as np
 from jaxols.inference import linear
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import decompose
-from jaxols.inference.fitting import Fitted
+from jaxols.inference.fitted import Fitted
 from jaxols.inference.status import Status
 from jaxols.inference.withholding import withheld
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, bind
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, cached_partial
 from jaxols.solver.state import ALIASED, Rows, Solution, Spec
 
 
@@ -71,7 +71,9 @@ def fit_two_stages(
     for column in instrumented:
         first = regress([*exogenous, *instruments, column], with_errors=True)
         model = first.fitted.model(first.spec)
-        tests.append(each(bind(linear.test_terms_from, first.spec, first.spec.terms - len(instruments)), model))
+        tests.append(
+            map_fits(cached_partial(linear.test_terms_from, first.spec, first.spec.terms - len(instruments)), model)
+        )
         values = column.values - np.nan_to_num(first.per_row(_residuals, model.solution))
         noise = np.hypot(column.noise, ALIASED * np.nan_to_num(root_of(model.solution, model.solution.response.tss)))
         predicted.append(column._replace(values=values, noise=noise))

@@ -18,7 +18,7 @@ from jaxols.files.body import LAST_ROWS, Body, odd_labels
 from jaxols.files.cells import BARE_NA, MARKERS
 from jaxols.files.delimited import Delimited
 from jaxols.files.rows import count_of, lines_of, split
-from jaxols.runtime.chunks import in_parallel_lazily
+from jaxols.runtime.threads import in_parallel_lazily
 
 _JOINED_BYTES = 2**20  # small files are parsed together, as each call to pyarrow has a fixed cost
 _NO_MARK = "\x1f"

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from jaxols.layouts import integers
 from jaxols.layouts.runs import index_type
 from jaxols.messages import quoted, some
-from jaxols.runtime import chunks
+from jaxols.runtime import chunks, threads
+from jaxols.runtime.counting import ceil_div
 from jaxols.runtime.intake import meanings
 
 _NUMBER = r"^\s*[-+]?[$€£]?(\d[\d,.' ]*|[.,]\d+)([eE][-+]?\d+)?%?\s*$"
@@ -24,7 +25,7 @@ Raw: TypeAlias = Any
 
 
 def _in_pieces(work: Callable[[slice], Any], rows: int) -> list[Any]:
-    return list(chunks.in_parallel(work, chunks.spans(rows, _PIECE_ROWS)))
+    return list(threads.in_parallel(work, chunks.spans(rows, _PIECE_ROWS)))
 
 
 class Numbers(NamedTuple):
@@ -210,9 +211,9 @@ def _from_dictionaries(column: pa.ChunkedArray) -> Levels:
     if pa.types.is_dictionary(column.type):
         pieces = [[piece] for piece in column.chunks]
     else:
-        length = max(_PIECE_ROWS, -(-len(column) // chunks.free_threads()))
+        length = max(_PIECE_ROWS, ceil_div(len(column), threads.free_threads()))
         spans = chunks.spans(len(column), length)
-        pieces = list(chunks.in_parallel(lambda span: column[span].dictionary_encode().chunks, spans))
+        pieces = list(threads.in_parallel(lambda span: column[span].dictionary_encode().chunks, spans))
     pieces = [group for group in pieces if group]
     dictionaries = [group[0].dictionary for group in pieces]
     if pa.types.is_string_view(dictionaries[0].type):

@@ -97,7 +97,7 @@ def _stacked_fits(groups: Labels, absent: np.ndarray | None, responses: Sequence
 
 
 def stacked_fits(values: Values, groups: Labels) -> Labels:
-    """As `Design.fits`, before there is a design."""
+    """As `DesignSource.fits`, before there is a design."""
     responses = values.responses
     return _stacked_fits(
         groups, values.absent, [r.floats() for r in responses] if isinstance(responses, list) else responses
@@ -125,7 +125,7 @@ class _Reader(NamedTuple):
                 line.take(codes, out=target, mode="clip")
 
 
-class Design:
+class DesignSource:
     """A `Source` for the grouped layouts. Without responses, as for a prediction, the response is 0."""
 
     def __init__(self, coding: Coding, values: Values, origins: Origins, groups: np.ndarray) -> None:

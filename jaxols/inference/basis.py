@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxols.runtime import safe
 from jaxols.runtime.context import Array, OptionalArray
 from jaxols.solver import small
-from jaxols.solver.state import ALIASED, Design, Solution, Spec
+from jaxols.solver.state import ALIASED, Factorisation, Solution, Spec
 
 
 class Units(NamedTuple):
@@ -25,7 +25,7 @@ class Meat(NamedTuple):
     """A robust covariance of the coefficients on the orthonormal design."""
 
     matrix: Array  # (p, p, fits)
-    blind: OptionalArray = None  # (p, p, fits): projects on the directions whose variance is unknown
+    undefined_directions: OptionalArray = None  # (p, p, fits): projects on the directions whose variance is unknown
     df: OptionalArray = None  # for tests, if not the residual degrees of freedom
 
 
@@ -51,7 +51,7 @@ class Model(NamedTuple):
 
     @property
     def variance(self) -> Array:
-        """σ², in the solver's frame."""
+        """σ², in the solver's scaling."""
         return self.solution.response.rss * safe.inverse(self.df_resid, self.df_resid > 0)
 
     @property
@@ -72,7 +72,7 @@ class Model(NamedTuple):
         return (design.shift if self.units is None else design.shift + self.units.origin[:-1]) * design.scale
 
 
-def inverse_lengths(design: Design) -> Array:
+def inverse_lengths(design: Factorisation) -> Array:
     """Not as 1 / sqrt: XLA makes that an rsqrt, which keeps a CPU from vectorising the unrolled algebra."""
     return safe.sqrt(safe.inverse(design.norms, design.kept))
 
@@ -120,7 +120,7 @@ def quadratic(matrix: Array, a: Array) -> Array:
 
 
 def standard_errors(model: Model, a: Array) -> tuple[Array, Array]:
-    """For rows of loadings: the standard errors in the solver's frame, and whether they are defined."""
+    """For rows of loadings: the standard errors in the solver's scaling, and whether they are defined."""
     squares, meat = small.total(a * a, 1), model.meat
     defined = model.usable & (model.df_resid > 0) & (model.df_test > 0)
     if meat is None:
@@ -128,6 +128,6 @@ def standard_errors(model: Model, a: Array) -> tuple[Array, Array]:
     variance = quadratic(meat.matrix, a)
     rounding = 64 * jnp.finfo(a.dtype).eps
     defined &= variance >= -rounding * quadratic(jnp.abs(meat.matrix), jnp.abs(a))
-    if meat.blind is not None:
-        defined &= quadratic(meat.blind, a) <= 64 * rounding * squares
+    if meat.undefined_directions is not None:
+        defined &= quadratic(meat.undefined_directions, a) <= 64 * rounding * squares
     return safe.sqrt(variance), defined

@@ -16,8 +16,8 @@ from jaxols.inference import basis
 from jaxols.inference.basis import Meat
 from jaxols.messages import counted
 from jaxols.runtime import safe
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, Tree, bind, is_traced
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, Tree, cached_partial, is_traced
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block
 from jaxols.solver.driver import Layout, Terms
@@ -128,10 +128,10 @@ class RowLayout(Layout, Protocol):
 
 
 def decompose(rows: Rows, solution: Solution) -> tuple[Block, Array, Array]:
-    """The orthogonal design XU, the residuals and the weights, in the solver's frame."""
-    frame = solution.frame
-    block = passes.values_in(frame, rows).times(passes.full_upper(solution))
-    weights = passes.weights_in(frame, rows)
+    """The orthogonal design XU, the residuals and the weights, in the solver's scaling."""
+    scaling = solution.scaling
+    block = passes.values_in(scaling, rows).times(passes.full_upper(solution))
+    weights = passes.weights_in(scaling, rows)
     return block.without_last(), block.column(-1), 1.0 if weights is None else weights
 
 
@@ -151,11 +151,13 @@ def _white_terms(power: int, rows: Rows, solution: Solution) -> list[Any]:
     Q, residual, weights = decompose(rows, solution)
     if power == 0:
         return Q.gram((weights * residual) ** 2, None)
-    h, pinned = leverage(solution, Q, weights)
-    return Q.gram((weights * residual) ** 2 * safe.inverse(1 - h, ~pinned) ** power, pinned.astype(h.dtype))
+    h, unit_leverage = leverage(solution, Q, weights)
+    return Q.gram(
+        (weights * residual) ** 2 * safe.inverse(1 - h, ~unit_leverage) ** power, unit_leverage.astype(h.dtype)
+    )
 
 
-def _pinned_terms(rows: Rows, solution: Solution) -> Array:
+def _unit_leverage_terms(rows: Rows, solution: Solution) -> Array:
     Q, _, weights = decompose(rows, solution)
     return Q.gram(weights * leverage(solution, Q, weights)[1].astype(Q.column(0).dtype))[0]
 
@@ -201,10 +203,10 @@ def _normalised(solution: Solution, gram: Array) -> Array:
     return small.unpack(gram) * inverse[:, None] * inverse[None]
 
 
-def _plain_meat(adjust: bool, solution: Solution, gram: Array, pinned: Array | None) -> Meat:
+def _plain_meat(adjust: bool, solution: Solution, gram: Array, unit_leverage: Array | None) -> Meat:
     n, df = solution.design.nobs, solution.design.df_resid
     matrix = _normalised(solution, gram) * (n * safe.inverse(df, df > 0) if adjust else 1)
-    return Meat(matrix, None if pinned is None else lax.stop_gradient(_normalised(solution, pinned)))
+    return Meat(matrix, None if unit_leverage is None else lax.stop_gradient(_normalised(solution, unit_leverage)))
 
 
 def _cluster_meat(solution: Solution, components: list[tuple[Array, Array]]) -> Meat:
@@ -230,18 +232,20 @@ def meat_of(cov: Covariance, layout: RowLayout, solution: Solution) -> Meat | No
     """
     if isinstance(cov, HAC) and cov.time is not None:
         gram, times = layout.cluster_gram(_scores, solution, [cov.time], int(cov.lags))
-        return each(_driscoll_kraay_meat, solution, gram, times, columns=layout.spec.columns)
+        return map_fits(_driscoll_kraay_meat, solution, gram, times, columns=layout.spec.columns)
     if isinstance(cov, Cluster):
         ways = [cov.by] if len(cov.by) == 1 else [cov.by[:1], cov.by[1:], cov.by]
         components = [layout.cluster_gram(_scores, solution, way) for way in ways]
-        return each(_cluster_meat, solution, components, columns=layout.spec.columns)
+        return map_fits(_cluster_meat, solution, components, columns=layout.spec.columns)
     if cov == "classical":
         return None
-    pinned = None
+    unit_leverage = None
     if isinstance(cov, HAC):
-        gram = layout.total_in_order(bind(_newey_west_terms, int(cov.lags)), solution, int(cov.lags))
+        gram = layout.total_in_order(cached_partial(_newey_west_terms, int(cov.lags)), solution, int(cov.lags))
     else:
-        gram, count = layout.total(bind(_white_terms, {"HC2": 1, "HC3": 2}.get(cov, 0)), solution)
+        gram, count = layout.total(cached_partial(_white_terms, {"HC2": 1, "HC3": 2}.get(cov, 0)), solution)
         if count is not None and (is_traced(count) or count.any()):
-            pinned = layout.total(_pinned_terms, solution)
-    return each(bind(_plain_meat, cov == "HC1"), solution, gram, pinned, columns=layout.spec.columns)
+            unit_leverage = layout.total(_unit_leverage_terms, solution)
+    return map_fits(
+        cached_partial(_plain_meat, cov == "HC1"), solution, gram, unit_leverage, columns=layout.spec.columns
+    )

@@ -9,8 +9,8 @@ from jaxols.inference import basis, estimates
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import RowLayout, decompose, leverage
 from jaxols.runtime import safe
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, bind, computing, is_traced, on_device
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, cached_partial, is_traced, on_device, precision_for
 from jaxols.solver import passes, small
 from jaxols.solver.elimination import Floors, eliminate
 from jaxols.solver.state import Limits, Rows, Solution, Spec, Todo
@@ -45,17 +45,17 @@ def with_more_leverage(found: Influence, more: Array, df: Array, rank: Array) ->
 def influence(rows: Rows, model: Model) -> Influence:
     design, response, _ = model.solution
     Q, residual, weights = decompose(rows, model.solution)
-    h, pinned = leverage(model.solution, Q, weights)
+    h, unit_leverage = leverage(model.solution, Q, weights)
     df, variance = model.df_resid[:, None], model.variance[:, None]
     standard = safe.divide(residual * safe.sqrt(weights), safe.sqrt(variance * (1 - h)))
-    standard = safe.or_nan(~pinned & (variance > 0), standard)
+    standard = safe.or_nan(~unit_leverage & (variance > 0), standard)
     student, cooks_d = _without_the_row(standard, h, df, design.rank[:, None])
     level = response.shift if model.units is None else response.shift + model.units.origin[-1]
-    shifted = passes.values_in(model.solution.frame, rows).column(-1)
+    shifted = passes.values_in(model.solution.scaling, rows).column(-1)
     result = Influence(
         fitted=(shifted - residual + (level * response.scale)[:, None]) / model.response_scale[:, None],
         resid=residual / model.response_scale[:, None],
-        leverage=jnp.where(pinned, 1, h),
+        leverage=jnp.where(unit_leverage, 1, h),
         std_resid=standard,
         student_resid=student,
         cooks_d=cooks_d,
@@ -84,9 +84,9 @@ def _are_foreign(model: Model, sums: list[Array]) -> Array:
 def model_of_own_rows(layout: RowLayout, model: Model) -> Model:
     """`model`, with NaN results for a fit that was not made on these rows. If none was, they are refused."""
     model = model._replace(meat=None)
-    foreign = each(_are_foreign, model, layout.total(_identifying_terms, model.solution))
+    foreign = map_fits(_are_foreign, model, layout.total(_identifying_terms, model.solution))
     xp: Any = jnp if on_device(foreign) else np
-    with computing(foreign):
+    with precision_for(foreign):
         if not is_traced(foreign) and foreign.any() and (foreign | ~model.usable).all():
             raise ValueError(
                 "these are not the X, y and weights that were fitted. For new rows use predict. If the fit left out "
@@ -154,7 +154,7 @@ def _condition_number(spec: Spec, model: Model) -> Array:
 
 def diagnose(layout: RowLayout, model: Model) -> Diagnostics:
     model = model._replace(meat=None)
-    return each(bind(_diagnose, layout.spec), model, layout.total_in_order(_residual_terms, model, 1))
+    return map_fits(cached_partial(_diagnose, layout.spec), model, layout.total_in_order(_residual_terms, model, 1))
 
 
 def variance_inflation(spec: Spec, model: Model) -> Array:

@@ -71,7 +71,7 @@ def estimate_discounted(spec: Spec, model: Model, sums: DecaySums) -> Estimates:
     total_freedom = sums.decay - shape[0, 0] if spec.intercept else sums.decay
     discounted = Discounted(
         rss=safe.or_nan(model.usable, response.rss * to_user * to_user),
-        adj_r2=safe.or_nan(has_sigma, 1 - safe.divide(total_freedom, freedom * (1 + found.odds))),
+        adj_r2=safe.or_nan(has_sigma, 1 - safe.divide(total_freedom, freedom * (1 + found.ess_over_rss))),
         f_value=safe.or_nan(df > 0, _f_value(spec, model.solution, shape, variance)),
     )
     return found._replace(sigma=safe.or_nan(has_sigma, safe.sqrt(variance) * to_user), discounted=discounted)

@@ -11,13 +11,13 @@ from jaxols.inference import basis
 from jaxols.inference.basis import Model, Units
 from jaxols.inference.status import Status
 from jaxols.runtime import safe
-from jaxols.runtime.context import Array, OptionalArray, bind
-from jaxols.runtime.unrolling import stored, unrolled
+from jaxols.runtime.context import Array, OptionalArray, cached_partial
+from jaxols.runtime.unrolling import materialise, unrolled
 from jaxols.solver import driver, small, updates
 from jaxols.solver.state import FirstPass, Spec
 
 ROUGH = max(Status) + 1
-"""A status that no caller sees: the fit needs only a trial of its `coef`, which are in the solver's frame."""
+"""A status that no caller sees: the fit needs only a trial of its `coef`, which are in the solver's scaling."""
 
 
 class Discounted(NamedTuple):
@@ -35,7 +35,7 @@ class Estimates(NamedTuple):
     std_error: Array  # (p, fits)
     sigma: Array
     r2: Array
-    odds: Array  # explained over residual sum of squares, which keeps the digits of F when R² is near 1
+    ess_over_rss: Array  # explained over residual sum of squares, which keeps the digits of F when R² is near 1
     nobs: Array
     rank: Array
     status: Array
@@ -52,7 +52,7 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
     errors, has_error = basis.standard_errors(model, basis.loadings(model, basis.unshifted_upper(spec, model)))
     sigma = safe.sqrt(model.variance) / model.response_scale * jnp.sqrt(1 / design.weight_scale)
     explained = jnp.where(response.tss > response.rss, response.tss - response.rss, 0)
-    odds = jnp.where(rank == spec.intercept, 0, safe.divide(explained, response.rss))
+    ess_over_rss = jnp.where(rank == spec.intercept, 0, safe.divide(explained, response.rss))
 
     status = jnp.int8(Status.OK)
     for code, applies in (
@@ -74,8 +74,8 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
         coef=safe.or_nan(usable & design.kept, basis.coefficients(spec, model) * to_user),
         std_error=safe.or_nan(has_error & design.kept, errors * to_user),
         sigma=safe.or_nan(usable & (df > 0), sigma),
-        r2=safe.or_nan(usable, jnp.where(jnp.isinf(odds), 1, safe.divide(odds, 1 + odds))),
-        odds=safe.or_nan(usable, odds),
+        r2=safe.or_nan(usable, jnp.where(jnp.isinf(ess_over_rss), 1, safe.divide(ess_over_rss, 1 + ess_over_rss))),
+        ess_over_rss=safe.or_nan(usable, ess_over_rss),
         nobs=for_all(design.nobs.astype(int)),
         rank=for_all(
             jnp.where(usable, rank if design.absorbed is None else rank + design.absorbed.rank, 0).astype(jnp.int32)
@@ -87,7 +87,7 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
 
 
 def _from_first_pass(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
-    solution = updates.judge(spec, first)
+    solution = updates.solve_first_pass(spec, first)
     found = estimate(spec, first.sums.log_weight is not None, Model(solution, None, units))
     rough = (found.status == Status.UNSETTLED) & driver.wants_trial(solution)
     coef = jnp.where(rough, solution.response.coef, found.coef)
@@ -96,11 +96,11 @@ def _from_first_pass(spec: Spec, first: FirstPass, units: Units | None) -> Estim
 
 def estimate_at_once(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
     """From the first pass, without storing a factorisation. Fits that need more come back UNSETTLED or ROUGH."""
-    return with_p_values(unrolled(bind(_from_first_pass, spec), spec.columns)(first, units))
+    return with_p_values(unrolled(cached_partial(_from_first_pass, spec), spec.columns)(first, units))
 
 
 def with_p_values(found: Estimates) -> Estimates:
-    coef, std_error, df = stored((found.coef, found.std_error, found.nobs - found.rank))
+    coef, std_error, df = materialise((found.coef, found.std_error, found.nobs - found.rank))
     return found._replace(p_value=p_value(coef, std_error, df))
 
 
@@ -114,19 +114,21 @@ class Goodness(NamedTuple):
     bic: Array
 
 
-def goodness(intercept: bool, sigma: Array, odds: Array, nobs: Array, rank: Array, log_weight: Array) -> Goodness:
+def goodness(
+    intercept: bool, sigma: Array, ess_over_rss: Array, nobs: Array, rank: Array, log_weight: Array
+) -> Goodness:
     """As R has them: σ counts as a parameter, and R² is uncentred without an intercept."""
     n, df, slopes = (count.astype(sigma.dtype) for count in (nobs, nobs - rank, rank - intercept))
     regular = sigma > 0
     log_variance = 2 * jnp.log(jnp.where(regular, sigma, 1)) + jnp.log(df / n)
     loglik = ((0 if log_weight is None else log_weight) - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
     loglik = jnp.where(regular, loglik, safe.or_nan(sigma == 0, jnp.inf))
-    adj_r2 = safe.or_nan(df > 0, 1 - safe.divide(n - intercept, df * (1 + odds)))
+    adj_r2 = safe.or_nan(df > 0, 1 - safe.divide(n - intercept, df * (1 + ess_over_rss)))
     return Goodness(
         df_resid=nobs - rank,
         rss=jnp.where((df == 0) & (n > 0), 0, sigma * sigma * df),
-        adj_r2=jnp.where((slopes == 0) & (odds == 0), 0, adj_r2),
-        f_value=safe.or_nan((df > 0) & (slopes > 0), odds * df * safe.inverse(slopes, slopes > 0)),
+        adj_r2=jnp.where((slopes == 0) & (ess_over_rss == 0), 0, adj_r2),
+        f_value=safe.or_nan((df > 0) & (slopes > 0), ess_over_rss * df * safe.inverse(slopes, slopes > 0)),
         loglik=loglik,
         aic=-2 * loglik + 2 * (rank + 1),
         bic=-2 * loglik + jnp.log(n) * (rank + 1),

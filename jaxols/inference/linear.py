@@ -27,7 +27,7 @@ class Test(NamedTuple):
 
 
 class _Functions(NamedTuple):
-    """Linear functions in the solver's frame, each divided by a `size` that keeps its squares in range."""
+    """Linear functions in the solver's scaling, each divided by a `size` that keeps its squares in range."""
 
     value: Array
     directions: Array
@@ -64,7 +64,7 @@ def contrast(spec: Spec, model: Model, weights: Array) -> tuple[Array, Array]:
 
 def predict(rows: Rows, model: Model) -> tuple[Array, Array]:
     """Fitted values and their standard errors, (tiles, rows). The rows' response is ignored."""
-    block = passes.values_in(model.solution.frame, rows).without_last()
+    block = passes.values_in(model.solution.scaling, rows).without_last()
     if isinstance(block, Columns):  # as one function for each of (tiles, rows), which needs no transposing
         by_row = jax.tree.map(lambda leaf: leaf[..., None], model)
         fitted, error = (a[0] for a in _predict(by_row, jnp.stack(jnp.broadcast_arrays(*block.columns))[None]))

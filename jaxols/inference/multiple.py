@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxols.runtime.context import Array, computing, is_traced, on_device
+from jaxols.runtime.context import Array, is_traced, on_device, precision_for
 from jaxols.runtime.intake.meanings import as_numbers, is_narrow_float
-from jaxols.runtime.outputs import Delivery
+from jaxols.runtime.outputs import OutputFormat
 
 METHODS = ("bh", "holm", "bonferroni")
 
@@ -31,10 +31,10 @@ def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Lit
     [0.003, 0.03, nan, 0.5]
     """
     values = as_numbers("p", p)
-    deliver = Delivery.for_inputs(p if isinstance(p, jax.Array) else values, is_narrow_float(values.dtype))
+    output_format = OutputFormat.for_inputs(p if isinstance(p, jax.Array) else values, is_narrow_float(values.dtype))
     axes = _axes(_by_position(axis, getattr(p, "dims", ())), values.ndim)
     xp: Any = jnp if on_device(values) else np
-    with computing(values):
+    with precision_for(values):
         values = values.astype(float)
         is_outside = (values < 0) | (values > 1)
         if is_traced(values):
@@ -43,7 +43,7 @@ def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Lit
             least, most = xp.nanmin(values), xp.nanmax(values)
             hint = " For log p-values, pass their np.exp." if most <= 0 else ""
             raise ValueError(f"p-values must be in [0, 1], but one is {least if least < 0 else most:g}.{hint}")
-    return deliver(adjusted(values, method, axes))
+    return output_format(adjusted(values, method, axes))
 
 
 def _by_position(axis: Any, dimensions: tuple[Any, ...]) -> Any:
@@ -72,7 +72,7 @@ def adjusted(p: Array, method: str, axes: tuple[int, ...]) -> Array:
     xp: Any = jnp if on_device(p) else np  # NumPy sorts host arrays many times faster than XLA
     others = p.ndim - len(axes)
     last = tuple(range(others, p.ndim))
-    with computing(p):
+    with precision_for(p):
         moved = xp.moveaxis(p, axes, last)
         families = moved.reshape(*moved.shape[:others], math.prod(moved.shape[others:]))
         found = xp.minimum(_adjust(xp, families, method.lower()), 1)

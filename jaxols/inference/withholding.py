@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxols.inference.fitting import Fitted
+from jaxols.inference.fitted import Fitted
 from jaxols.inference.status import Status
 from jaxols.solver.state import Spec
 
@@ -15,7 +15,7 @@ def withheld(spec: Spec, fitted: Fitted, which: np.ndarray, reason: Status) -> F
     found = fitted.estimates
     blank: dict[str, Any] = {
         name: np.where(which, np.nan, values)
-        for name in ("coef", "std_error", "sigma", "r2", "odds", "p_value")
+        for name in ("coef", "std_error", "sigma", "r2", "ess_over_rss", "p_value")
         if (values := getattr(found, name)) is not None
     }
     status = np.where(which, np.maximum(found.status, np.int8(reason)), found.status)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxols.inference.covariance import cluster_terms
-from jaxols.runtime.context import Array, OptionalArray, Tree, bind, is_partitioned, is_traced, on_device
+from jaxols.runtime.context import Array, OptionalArray, Tree, cached_partial, is_partitioned, is_traced, on_device
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Matrix, block_of
 from jaxols.solver.driver import Terms
@@ -83,7 +83,7 @@ def by_cluster(scores: Callable[[Rows, Tree], Block], clusters: int, lags: int, 
     counted = jnp.concatenate([block, rows.valid.astype(block.dtype)[..., None]], -1)
     codes = jnp.broadcast_to(codes.T, counted.shape[:2])
     sums = jax.vmap(lambda values, codes: jax.ops.segment_sum(values, codes, clusters))(counted, codes)
-    summed, terms = Rows(Matrix(sums[..., :-1]), None, sums[..., -1] > 0), bind(cluster_terms, lags)
+    summed, terms = Rows(Matrix(sums[..., :-1]), None, sums[..., -1] > 0), cached_partial(cluster_terms, lags)
     return in_order(terms, lags, summed, None) if lags else terms(summed, None)
 
 

@@ -11,12 +11,21 @@ from jax import lax
 
 from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
-from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_partitioned, is_traced, largest
+from jaxols.runtime.context import (
+    Array,
+    Tree,
+    cached_partial,
+    compiled,
+    is_partitioned,
+    is_traced,
+    largest,
+    precision_for,
+)
 from jaxols.runtime.unrolling import FEWEST_FITS, QUICK_COLUMNS
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, cross
 from jaxols.solver.driver import Step, Terms
-from jaxols.solver.state import FirstPass, Frame, Rows, Solution, Spec, Sums, Todo
+from jaxols.solver.state import FirstPass, Rows, Scaling, Solution, Spec, Sums, Todo
 
 _PIECES = 32  # later passes copy what they read, so they take this share of a large batch at a time
 _SMALL = 2**19  # values: a piece need not be smaller than this
@@ -44,29 +53,29 @@ class DeviceDense:
         return self._run(_anchor)
 
     def total(self, terms: Terms, state: Tree) -> Tree:
-        return self._run(bind(_total, terms), state)
+        return self._run(cached_partial(_total, terms), state)
 
     def map(self, terms: Terms, state: Tree) -> Tree:
         """`terms` of all the rows at once."""
-        return self._run(bind(_apply, terms), state)
+        return self._run(cached_partial(_apply, terms), state)
 
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
-        return self.map(bind(dense.in_order, terms, reach), state)
+        return self.map(cached_partial(dense.in_order, terms, reach), state)
 
     def cluster_gram(
         self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array], lags: int = 0
     ) -> Tree:
-        with computing(labels):
+        with precision_for(labels):
             codes, clusters = dense.cluster_codes(labels)
-        return self.map(bind(dense.by_cluster, scores, clusters, lags), (state, codes))
+        return self.map(cached_partial(dense.by_cluster, scores, clusters, lags), (state, codes))
 
     def revisit(self, step: Step, solution: Solution, todo: Todo, rounds: int) -> Solution:
         if not is_traced(solution) and largest(solution.todo) < todo:
             return solution
-        return self._run(bind(_revisit, step, todo, rounds), solution)
+        return self._run(cached_partial(_revisit, step, todo, rounds), solution)
 
     def _run(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
-        with computing((self, arguments)):
+        with precision_for((self, arguments)):
             return compiled(function)(self, *arguments)
 
     def _piece(self) -> int:
@@ -134,17 +143,17 @@ def _first_pass(layout: DeviceDense) -> FirstPass:
     """
     spec = layout.spec
     if spec.columns <= small.NARROW:
-        sums = passes.plain(spec, False, dense.rows_of(spec, layout.batch, check=False), Frame())
+        sums = passes.gram_pass(spec, False, dense.rows_of(spec, layout.batch, check=False), Scaling())
     else:
         sums = _wide_sums(spec, layout.batch, layout.fits)
-    return FirstPass(Frame(), layout.over_devices(sums))
+    return FirstPass(Scaling(), layout.over_devices(sums))
 
 
 def _wide_sums(spec: Spec, batch: Batch, fits: int) -> Sums:
     """The Gram matrix from blocks, so that X is never copied to sit beside y."""
     X, y, weights = jax.tree.map(lambda a: jnp.broadcast_to(a.astype(spec.dtype), (fits, *a.shape[1:])), batch)
     edges = [*[jnp.ones_like(y)] * spec.intercept, y]
-    corner = passes.plain(spec, False, Rows(dense.block_of(*edges), weights), Frame())
+    corner = passes.gram_pass(spec, False, Rows(dense.block_of(*edges), weights), Scaling())
     left = X if weights is None else weights[..., None] * X
     sides = [(left * edge[..., None]).sum(1).T for edge in edges]
     corners, inner = small.unpack(corner.gram), cross(left, X)
@@ -184,7 +193,7 @@ def _revisit(step: Step, todo: Todo, rounds: int, layout: DeviceDense, solution:
                 after,
             )
 
-        return lax.fori_loop(jnp.int32(0), -(-place[-1] // at_once), visit, solution), done + 1
+        return lax.fori_loop(jnp.int32(0), (place[-1] + at_once - 1) // at_once, visit, solution), done + 1
 
     def sweep_all(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
         """Choosing fits would move their rows between devices, so all take the step."""

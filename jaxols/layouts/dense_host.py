@@ -13,14 +13,15 @@ from jax import lax
 from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.host import HostLayout
-from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, Tree, bind
-from jaxols.runtime.unrolling import FEWEST_FITS, stored
+from jaxols.runtime import buffers, chunks, threads, trees
+from jaxols.runtime.context import Array, Tree, cached_partial
+from jaxols.runtime.counting import ceil_div
+from jaxols.runtime.unrolling import FEWEST_FITS, materialise
 from jaxols.solver import passes
 from jaxols.solver.blocks import Block
 from jaxols.solver.driver import Terms
 from jaxols.solver.small import NARROW
-from jaxols.solver.state import FirstPass, Frame, Rows, Spec
+from jaxols.solver.state import FirstPass, Rows, Scaling, Spec
 
 _FEW_VALUES = 2**18  # below this, fewer compilations matter more than padding or masks
 _SAMPLE = 2**13
@@ -61,19 +62,19 @@ class Operand(NamedTuple):
     def window(self, slot: str, fits: slice, rows: slice, shape: tuple[int, int], packed: bool) -> "Window":
         """A chunk of (tiles, length), read in place if that can be done, and else copied."""
         array, (tiles, length) = self.array, shape
-        width, slack = math.prod(array.shape[2:]), chunks.ALIGNMENT // 4
+        width, slack = math.prod(array.shape[2:]), buffers.ALIGNMENT // 4
         size = tiles * length * width + slack
         dtype = np.float32 if array.dtype == np.float32 else np.float64
         is_small = array.size < _FEW_VALUES // 16 and self.item is None
         is_plain = array.dtype == dtype and self.item is None and array.flags.c_contiguous and array.flags.aligned
         if is_plain and not is_small:
             start = (fits.start * array.shape[1] + rows.start) * width
-            offset = (array.ctypes.data // array.itemsize + start) % (chunks.ALIGNMENT // array.itemsize)
+            offset = (array.ctypes.data // array.itemsize + start) % (buffers.ALIGNMENT // array.itemsize)
             fits_tiles = tiles == 1 or array.shape[1] == length or (array.shape[1] < length and not packed)
             if offset <= start <= array.size - size + offset and fits_tiles:
                 values = array.reshape(-1)[start - offset : start - offset + size]
                 return Window(values, np.array([offset, array.shape[1] * width], np.int32))
-        values = chunks.staging(slot, (size,), dtype)
+        values = buffers.staging(slot, (size,), dtype)
         tiled = values[:-slack].reshape(shape + array.shape[2:])
         tiled[: fits.stop - fits.start, : rows.stop - rows.start] = self.at(fits, rows)
         return Window(values, None if is_small else np.array([0, length * width], np.int32))
@@ -87,9 +88,9 @@ class Operand(NamedTuple):
 def padded_length(rows: int, values: int) -> int:
     """One of a few tile lengths: fine steps for a batch of many `values`, coarse ones for a small batch."""
     if values < _FEW_VALUES:
-        return max(64, 1 << 2 * -(-max(rows - 1, 0).bit_length() // 2))
+        return max(64, 1 << 2 * ceil_div(max(rows - 1, 0).bit_length(), 2))
     step = 1 << max(0, rows.bit_length() - 4)
-    return -(-rows // step) * step
+    return ceil_div(rows, step) * step
 
 
 def _packs(spec: Spec, exact: bool) -> bool:
@@ -105,7 +106,7 @@ def _tiles(spec: Spec, windows: Batch, shape: tuple[int, int], packed: bool) -> 
 def _rows(spec: Spec, check: bool, shape: Any, windows: Batch, count: Array | None, copy: bool = False) -> Rows:
     batch = _tiles(spec, windows, shape, _packs(spec, count is None))
     present = None if count is None else (jnp.arange(shape[1]) < count)[None]
-    return dense.rows_of(spec, stored(batch) if copy else batch, present, check)
+    return dense.rows_of(spec, materialise(batch) if copy else batch, present, check)
 
 
 def _kernel(terms: Terms, spec: Spec, check: bool, shape: Any, windows: Batch, count: Array, state: Tree) -> Tree:
@@ -118,8 +119,8 @@ def _first_kernel(then: Any, spec: Spec, check: bool, shape: Any, windows: Batch
     """A first pass over whole fits, which finds its own anchors, and what `then` makes of it."""
     rows = _rows(spec, check, shape, windows, count)
     candidates = rows if check else dense.rows_of(spec, _tiles(spec, windows, (shape[0], 1), False), check=False)
-    frame = Frame(dense.first_valid(spec, candidates)[0] if spec.intercept else None)
-    first = FirstPass(frame, passes.plain(spec, check, rows, frame))
+    scaling = Scaling(dense.first_valid(spec, candidates)[0] if spec.intercept else None)
+    first = FirstPass(scaling, passes.gram_pass(spec, check, rows, scaling))
     return first, then and then(first, state)
 
 
@@ -157,9 +158,9 @@ class HostDense(HostLayout):
         careful = self._values < _FEW_VALUES or any(o.seems_incomplete() for o in self._operands() if o)
         length = self._length
         if length < self.rows:
-            frame = Frame(self.anchor())
-            sums = self._visit(bind(passes.plain, self.spec, careful), frame, length, careful)
-            return FirstPass(frame, sums), None
+            scaling = Scaling(self.anchor())
+            sums = self._visit(cached_partial(passes.gram_pass, self.spec, careful), scaling, length, careful)
+            return FirstPass(scaling, sums), None
         together = self._tiles(length) >= min(self.fits, FEWEST_FITS)
         return self._visit(function if together else None, state if function else None, length, careful, _first_kernel)
 
@@ -169,7 +170,7 @@ class HostDense(HostLayout):
         while len(pending) and start < self.rows:
             X, y, weights = (o and Operand(o.array[:, start : start + length], o.item) for o in self._operands())
             window = replace(self, X=X, y=y, weights=weights).select(pending)  # type: ignore[arg-type]
-            result[:, pending], found = window._visit(bind(_find_anchor, self.spec), None, length)
+            result[:, pending], found = window._visit(cached_partial(_find_anchor, self.spec), None, length)
             pending, start, length = pending[~found], start + length, max(16, self._length)
         return result
 
@@ -183,18 +184,18 @@ class HostDense(HostLayout):
             (slice(fits.start * length, fits.stop * length), jax.tree.map(np.ravel, results))
             for fits, results in self._parts(terms, state, (self._tiles(length, 4), length), True, _kernel)
         )
-        joined = chunks.collect(parts, self.fits * length)
+        joined = trees.collect(parts, self.fits * length)
         return jax.tree.map(lambda leaf: leaf.reshape(self.fits, length)[:, : self.rows], joined)
 
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
-        return self._visit(bind(dense.in_order, terms, reach), state, self._whole_length)
+        return self._visit(cached_partial(dense.in_order, terms, reach), state, self._whole_length)
 
     def cluster_gram(
         self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array], lags: int = 0
     ) -> Tree:
         codes, clusters = dense.cluster_codes(labels)
         codes = np.pad(codes, ((0, self._whole_length - self.rows), (0, 0)))
-        return self._visit(bind(dense.by_cluster, scores, clusters, lags), (state, codes), self._whole_length)
+        return self._visit(cached_partial(dense.by_cluster, scores, clusters, lags), (state, codes), self._whole_length)
 
     def _operands(self) -> tuple[Operand, Operand, Operand | None]:
         return self.X, self.y, self.weights
@@ -209,12 +210,12 @@ class HostDense(HostLayout):
         tiles = self._tiles(length)
         parts = self._parts(terms, state, (tiles, length), check, kernel)
         if length >= self.rows and self.fits <= tiles:
-            return chunks.trimmed(next(parts)[1], self.fits)
-        return chunks.collect(parts, self.fits, add=length < self.rows)
+            return trees.trimmed(next(parts)[1], self.fits)
+        return trees.collect(parts, self.fits, add=length < self.rows)
 
     def _parts(self, terms: Any, state: Tree, shape: Any, check: bool, kernel: Any) -> Iterator[tuple[slice, Tree]]:
         """The fits and the results of each chunk."""
-        (tiles, length), kernel = shape, bind(kernel, terms, self.spec, check, shape)
+        (tiles, length), kernel = shape, cached_partial(kernel, terms, self.spec, check, shape)
         exact = self.rows % length == 0 and self._values >= _FEW_VALUES
 
         def work(job: tuple[slice, slice]) -> tuple[slice, Tree]:
@@ -224,7 +225,7 @@ class HostDense(HostLayout):
                 for slot, o in zip("Xyw", self._operands(), strict=True)
             )
             count = None if exact else np.int32(rows.stop - rows.start)
-            return fits, chunks.run(kernel, Batch(*staged), count, chunks.cut(state, fits, tiles))
+            return fits, chunks.run(kernel, Batch(*staged), count, trees.take_fits(state, fits, tiles))
 
         jobs = [(f, r) for f in chunks.spans(self.fits, tiles) for r in chunks.spans(self.rows, length)]
-        return chunks.in_parallel(work, jobs)
+        return threads.in_parallel(work, jobs)

@@ -15,12 +15,13 @@ import numpy as np
 from jaxols.inference.covariance import cluster_terms
 from jaxols.layouts.host import HostLayout
 from jaxols.layouts.runs import Runs, Tiles, Tiling, blocks_of, boundaries, index_type, is_sorted, runs_of, tile_length
-from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, Tree, bind
+from jaxols.runtime import buffers, chunks, threads, trees
+from jaxols.runtime.context import Array, Tree, cached_partial
+from jaxols.runtime.counting import ceil_div
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Columns, Matrix
 from jaxols.solver.driver import Terms
-from jaxols.solver.state import FirstPass, Frame, Rows, Spec
+from jaxols.solver.state import FirstPass, Rows, Scaling, Spec
 
 _MANY_ROWS = 2**12
 _MANY_COLUMNS = 7
@@ -119,7 +120,7 @@ def _cell_kernel(spec: Spec, weighted: bool, scores: Terms, chunk: _Chunk, state
 def gram_of_cells(spec: Spec, fits: int, fit: np.ndarray, sums: np.ndarray, lags: int) -> list[np.ndarray]:
     """`RowLayout.cluster_gram`, from the fits and sums (p, cells) of cells in the order of their labels."""
     cell_spec = spec._replace(intercept=False, rounding=(0.0,) * len(sums))
-    cells, terms = (cell_spec, ArraySource(sums), Labels(fit, fits)), bind(cluster_terms, lags)
+    cells, terms = (cell_spec, ArraySource(sums), Labels(fit, fits)), cached_partial(cluster_terms, lags)
     return Grouped.in_order(*cells).total_in_order(terms, None, lags) if lags else Grouped.of(*cells).total(terms, None)
 
 
@@ -183,8 +184,8 @@ class Grouped(HostLayout):
         return anchor_at(self.spec, self.source, rows, self._names)
 
     def first_pass(self) -> FirstPass:
-        frame = Frame(self.anchor())
-        return FirstPass(frame, self.total(bind(passes.plain, self.spec, True), frame))
+        scaling = Scaling(self.anchor())
+        return FirstPass(scaling, self.total(cached_partial(passes.gram_pass, self.spec, True), scaling))
 
     def total(self, terms: Terms, state: Tree) -> Tree:
         return self._total(terms, state, None)
@@ -194,27 +195,27 @@ class Grouped(HostLayout):
         return self._total(terms, state, reach)
 
     def _total(self, terms: Terms, state: Tree, reach: int | None) -> Tree:
-        kernel = bind(_total_kernel, self.spec, self.source.weighted, terms)
+        kernel = cached_partial(_total_kernel, self.spec, self.source.weighted, terms)
 
         def work(tiles: Tiles, _: np.ndarray, chunk: _Chunk) -> tuple[Any, Tree]:
             start, size = boundaries(tiles.fit)
             owner = np.full(len(chunk.stop), len(chunk.stop), np.int32)
             owner[: len(tiles.fit)] = np.repeat(np.arange(len(start), dtype=np.int32), size)
-            sums = chunks.run(kernel, chunk, chunks.cut(state, tiles.fit, len(owner)), owner)
+            sums = chunks.run(kernel, chunk, trees.take_fits(state, tiles.fit, len(owner)), owner)
             return _as_slice(tiles.fit[start]), sums
 
-        return chunks.collect(self._visit(work, self.blocks, reach), self.fits, add=True)
+        return trees.collect(self._visit(work, self.blocks, reach), self.fits, add=True)
 
     def map(self, terms: Terms, state: Tree, rows: int) -> Tree:
         """The per-row results of `terms`, for all `rows` of the source. NaN for those that no fit has."""
-        kernel = bind(_map_kernel, self.spec, self.source.weighted, terms)
+        kernel = cached_partial(_map_kernel, self.spec, self.source.weighted, terms)
 
         def work(tiles: Tiles, at: np.ndarray, chunk: _Chunk) -> tuple[np.ndarray, Tree]:
             valid = np.arange(at.shape[1]) < tiles.remaining[:, None]
-            results = chunks.run(kernel, chunk, chunks.cut(state, tiles.fit, len(chunk.stop)))
+            results = chunks.run(kernel, chunk, trees.take_fits(state, tiles.fit, len(chunk.stop)))
             return at[valid], jax.tree.map(lambda a: a[: len(at)][valid], results)
 
-        return chunks.collect(self._visit(work, self.blocks), rows, fill=np.nan)
+        return trees.collect(self._visit(work, self.blocks), rows, fill=np.nan)
 
     def cluster_sums(self, scores: Terms, state: Tree, labels: Sequence[Labels]) -> tuple[np.ndarray, ...]:
         """The cells, which are the rows of one fit with the same labels: their fits, first rows and sums."""
@@ -226,7 +227,7 @@ class Grouped(HostLayout):
         for label in labels:
             if self.fits * count * label.count >= 2**62:
                 keys = np.unique(keys, return_inverse=True)[1]
-                count = -(-len(keys) // self.fits)
+                count = ceil_div(len(keys), self.fits)
             keys *= label.count
             keys += label.codes
             count *= label.count
@@ -237,7 +238,7 @@ class Grouped(HostLayout):
         start, size = boundaries(fit)
         stop = cells.start[start + size - 1] + cells.size[start + size - 1]
         runs = Runs(cells.order, fit[start], cells.start[start], stop - cells.start[start])
-        kernel = bind(_cell_kernel, self.spec, self.source.weighted, scores)
+        kernel = cached_partial(_cell_kernel, self.spec, self.source.weighted, scores)
 
         def work(tiles: Tiles, at: np.ndarray, chunk: _Chunk) -> tuple[slice, np.ndarray]:
             last = tiles.start + np.minimum(tiles.remaining, at.shape[1]) - 1
@@ -245,9 +246,9 @@ class Grouped(HostLayout):
             cell = np.full(chunk.values.shape[1:], chunk.values[0].size, np.int32)
             cell[: len(at)] = cell_at[np.minimum(tiles.start[:, None] + np.arange(at.shape[1]), last[:, None])]
             cell[: len(at)] -= span.start
-            return span, chunks.run(kernel, chunk, chunks.cut(state, tiles.fit, len(cell)), cell)
+            return span, chunks.run(kernel, chunk, trees.take_fits(state, tiles.fit, len(cell)), cell)
 
-        return fit, first, chunks.collect(self._visit(work, [runs]), len(fit), add=True)
+        return fit, first, trees.collect(self._visit(work, [runs]), len(fit), add=True)
 
     def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[Labels], lags: int = 0) -> Tree:
         fit, _, sums = self.cluster_sums(scores, state, labels)
@@ -271,12 +272,12 @@ class Grouped(HostLayout):
             tiling, span = job
             tiles = tiling.tiles(span)
             at = tiling.runs.rows(tiles.start[:, None] + steps)
-            values = chunks.staging("grouped", (self._width, count, len(steps)), float)
+            values = buffers.staging("grouped", (self._width, count, len(steps)), float)
             if len(at):
                 self.source.fill(at, self._named(tiles.fit), values[:, : len(at)])
-            first = None if reach is None else chunks.padded(np.maximum(lead - tiles.before, 0).astype(np.int32), count)
-            stop = chunks.padded(np.minimum(lead + tiles.remaining, len(steps)).astype(np.int32), count)
+            first = None if reach is None else trees.padded(np.maximum(lead - tiles.before, 0).astype(np.int32), count)
+            stop = trees.padded(np.minimum(lead + tiles.remaining, len(steps)).astype(np.int32), count)
             return work(tiles, at, _Chunk(values, first, stop))
 
         jobs = [(t, span) for t in tilings if t.count for span in chunks.spans(t.count, count)]
-        return chunks.in_parallel(stage, jobs or [(tilings[0], slice(0, 0))])
+        return threads.in_parallel(stage, jobs or [(tilings[0], slice(0, 0))])

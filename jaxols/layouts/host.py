@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxols.runtime.chunks import cut, replace_fits
+from jaxols.runtime.trees import replace_fits, take_fits
 from jaxols.solver.driver import Step
 from jaxols.solver.state import Solution, Spec, Todo
 
@@ -26,6 +26,6 @@ class HostLayout(ABC):
             if len(index) == self.fits:
                 solution = step(self, solution)  # type: ignore[arg-type]
             else:
-                before = cut(solution, index, len(index))
+                before = take_fits(solution, index, len(index))
                 solution = replace_fits(solution, index, before, step(self.select(index), before), self.fits)
         return solution

@@ -13,11 +13,11 @@ from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.dense_host import HostDense, Operand, Window, padded_length
-from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced
+from jaxols.runtime import chunks, threads, trees
+from jaxols.runtime.context import Array, Tree, cached_partial, compiled, is_traced, precision_for
 from jaxols.solver import driver, passes, updates
 from jaxols.solver.compensated import on_grid, pairing, two_sum
-from jaxols.solver.state import FirstPass, Frame, Response, Solution, Spec, Sums, Todo, beside
+from jaxols.solver.state import FirstPass, Response, Scaling, Solution, Spec, Sums, Todo, beside
 
 _MAX_PRODUCTS = 2**25  # values: the most that the design's column products may take
 _MAX_TILE_ROWS = 4096
@@ -31,8 +31,8 @@ class _Shared(NamedTuple):
 
 
 def _design_rows(spec: Spec, orthogonal: bool, batch: Batch, shared: Solution) -> _Shared:
-    rows, frame = dense.rows_of(spec, batch), shared.frame
-    block, weights = passes.values_in(frame, rows), passes.weights_in(frame, rows)
+    rows, scaling = dense.rows_of(spec, batch), shared.scaling
+    block, weights = passes.values_in(scaling, rows), passes.weights_in(scaling, rows)
     block = block.without_last()
     columns = (block.times(shared.design.upper) if orthogonal else block).as_matrix().matrix[0]
     return _Shared(columns, rows.valid[0].astype(columns.dtype) if weights is None else weights[0])
@@ -40,7 +40,7 @@ def _design_rows(spec: Spec, orthogonal: bool, batch: Batch, shared: Solution) -
 
 def _exact_design_rows(spec: Spec, batch: Batch, shared: Solution) -> tuple[_Shared, Array, Array]:
     """The orthogonal design, and the shifted one as a high and a low part."""
-    pair = passes.exact_values(shared.frame, dense.rows_of(spec, batch))
+    pair = passes.exact_values(shared.scaling, dense.rows_of(spec, batch))
     high, low = (part.without_last().as_matrix().matrix[0] for part in pair)
     return _design_rows(spec, True, batch, shared), high, low
 
@@ -104,23 +104,23 @@ def _on_window(
 def _over_responses(kernel: Callable[..., Tree], Y: Array, shift: Tree, shared: Tree, *more: Array) -> Tree:
     """The sums of `kernel(*more, Y, shift, shared)`, in chunks if Y is on the host."""
     if not isinstance(Y, np.ndarray):
-        with computing((Y, shared)):
+        with precision_for((Y, shared)):
             return compiled(kernel)(*more, Y, shift, shared)
     fits, rows = Y.shape
     length = min(padded_length(rows, Y.size), _MAX_TILE_ROWS)
     tiles = chunks.chunk_length(fits, 8 * length)
     shared = jax.tree.map(lambda a: np.pad(a, ((0, -rows % length), (0, 0))[: a.ndim]), shared)
 
-    on_window = bind(_on_window, kernel, (tiles, length), rows == length)
+    on_window = cached_partial(_on_window, kernel, (tiles, length), rows == length)
 
     def work(job: tuple[slice, slice]) -> tuple[slice, Tree]:
         which, span = job
         part = jax.tree.map(lambda a: a[span.start : span.start + length], shared)
         staged = Operand(Y).window("y", which, span, (tiles, length), rows == length)
-        return which, chunks.run(on_window, more, staged, chunks.cut(shift, which, tiles), part)
+        return which, chunks.run(on_window, more, staged, trees.take_fits(shift, which, tiles), part)
 
     jobs = [(which, span) for which in chunks.spans(fits, tiles) for span in chunks.spans(rows, length)]
-    return chunks.collect(chunks.in_parallel(work, jobs), fits, add=length < rows)
+    return trees.collect(threads.in_parallel(work, jobs), fits, add=length < rows)
 
 
 def _shifts(spec: Spec, Y: Array, weights: Array) -> Array:
@@ -130,9 +130,9 @@ def _shifts(spec: Spec, Y: Array, weights: Array) -> Array:
     return Y[:, (weights != 0).argmax()].astype(weights.dtype)
 
 
-def _masked_frame(shared: Solution, shift: Array) -> Frame:
+def _masked_scaling(shared: Solution, shift: Array) -> Scaling:
     design = shared.design
-    return Frame(
+    return Scaling(
         beside(design.shift, shift), beside(design.scale, jnp.ones_like(shift)), design.weight_scale + 0 * shift
     )
 
@@ -147,14 +147,16 @@ def _first_design_solve(layout: HostDense | DeviceDense, alone: Batch) -> tuple[
         on_host = replace(layout, fits=1, y=Operand(alone.y))
         return on_host, driver.solve(spec, on_host.first_pass())
     layout = replace(layout, batch=alone)
-    frame = Frame(layout.anchor())
-    return layout, driver.solve(spec, FirstPass(frame, layout.total(bind(passes.plain, spec, True), frame)))
+    scaling = Scaling(layout.anchor())
+    return layout, driver.solve(
+        spec, FirstPass(scaling, layout.total(cached_partial(passes.gram_pass, spec, True), scaling))
+    )
 
 
 def _shared_rows(function: Callable[[Batch, Solution], Tree], batch: Batch, shared: Solution) -> Tree:
     alone = _without_responses(batch)
     if not isinstance(batch.y, np.ndarray):
-        with computing(batch):
+        with precision_for(batch):
             return compiled(function)(alone, shared)
     rows = batch.y.shape[1]
     extend = ((0, 0), (0, padded_length(rows, batch.X.size) - rows), (0, 0))
@@ -163,11 +165,11 @@ def _shared_rows(function: Callable[[Batch, Solution], Tree], batch: Batch, shar
 
 
 def _projected(spec: Spec, batch: Batch, shared: Solution) -> Solution:
-    orthogonal = _shared_rows(bind(_design_rows, spec, True), batch, shared)
-    with computing(batch):
+    orthogonal = _shared_rows(cached_partial(_design_rows, spec, True), batch, shared)
+    with precision_for(batch):
         shift = _shifts(spec, batch.y, orthogonal.weights)
-    sums = _over_responses(bind(_projections, spec), batch.y, shift, orthogonal)
-    solved = chunks.each(bind(updates.project, spec), shared, shift, *sums, columns=spec.columns)
+    sums = _over_responses(cached_partial(_projections, spec), batch.y, shift, orthogonal)
+    solved = chunks.map_fits(cached_partial(updates.project, spec), shared, shift, *sums, columns=spec.columns)
     return Solution(shared.design, *solved)
 
 
@@ -183,9 +185,9 @@ def _tried(spec: Spec, batch: Batch, shared: Solution, solution: Solution) -> So
         return solution
     if shared.todo[0] != 0 or 10 * driver.wants_trial(solution).sum() <= len(batch.y):
         return solution
-    rows = _shared_rows(bind(_exact_design_rows, spec), batch, shared)
+    rows = _shared_rows(cached_partial(_exact_design_rows, spec), batch, shared)
     sums = _over_responses(_residual_projections, batch.y, (solution.response.shift, solution.response.coef), rows)
-    return Solution(solution.design, *chunks.each(_corrected, solution, *sums, columns=spec.columns))
+    return Solution(solution.design, *chunks.map_fits(_corrected, solution, *sums, columns=spec.columns))
 
 
 def start_at_once(layout: DeviceDense) -> Solution:
@@ -203,7 +205,7 @@ def start(layout: HostDense | DeviceDense, batch: Batch) -> Solution | FirstPass
         if not can_mask or (solution.todo == int(Todo.RECENTRE)).sum() <= len(Y) // 16:
             return _tried(spec, batch, shared, solution)
 
-    shift, kernel = layout.anchor()[-1], bind(_masked_sums, spec, weights is not None)
-    rows = _shared_rows(bind(_design_rows, spec, False), batch, shared)
+    shift, kernel = layout.anchor()[-1], cached_partial(_masked_sums, spec, weights is not None)
+    rows = _shared_rows(cached_partial(_design_rows, spec, False), batch, shared)
     sums = _over_responses(kernel, Y, shift, rows, shared.design.weight_scale)
-    return FirstPass(chunks.each(_masked_frame, shared, shift), sums)
+    return FirstPass(chunks.map_fits(_masked_scaling, shared, shift), sums)

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxols.runtime import chunks
+from jaxols.runtime import chunks, threads
+from jaxols.runtime.counting import ceil_div
 
 _LENGTHS = (2, 4, 8, 16, 32, 64, 128, 256)
 _FEW_ROWS = 2**14  # below this, fewer compilations matter more than padding
@@ -100,9 +101,9 @@ def blocks_of(codes: np.ndarray, count: int, width: int) -> list[Runs]:
     rows = min(_BLOCK_ROWS, _BLOCK_VALUES // width)
     blocks = max(1, len(codes) // max(rows, max(_RUN_ROWS, 4 * width) * count))
     if len(codes) >= 2 * rows:
-        blocks = max(blocks, chunks.free_threads(), len(codes) >> 23)
-    spans = chunks.spans(len(codes), max(1, -(-len(codes) // blocks)))
-    return list(chunks.in_parallel(lambda span: runs_of(codes[span], count, span.start), spans))
+        blocks = max(blocks, threads.free_threads(), len(codes) >> 23)
+    spans = chunks.spans(len(codes), max(1, ceil_div(len(codes), blocks)))
+    return list(threads.in_parallel(lambda span: runs_of(codes[span], count, span.start), spans))
 
 
 def tile_length(blocks: list[Runs], overhead: int, extra: int = 0) -> int:

@@ -12,15 +12,16 @@ import numpy as np
 
 from jaxols.layouts.grouped import Grouped, Labels, anchor_at
 from jaxols.layouts.runs import is_sorted
-from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, Tree, bind, eagerly, host_options
-from jaxols.runtime.unrolling import stored
+from jaxols.runtime import buffers, chunks, threads, trees
+from jaxols.runtime.context import Array, Tree, cached_partial, eager_x64, host_options
+from jaxols.runtime.counting import ceil_div
+from jaxols.runtime.unrolling import materialise
 from jaxols.solver import passes
 from jaxols.solver.blocks import Columns
 from jaxols.solver.compensated import Pairing
 from jaxols.solver.driver import Terms
 from jaxols.solver.small import pairs
-from jaxols.solver.state import FirstPass, Frame, Rows, Spec, Sums
+from jaxols.solver.state import FirstPass, Rows, Scaling, Spec, Sums
 
 _MOST_COLUMNS = 7
 _MOST_SUMS = 2**22
@@ -37,10 +38,10 @@ def _rows_of(spec: Spec, weighted: bool, values: Array) -> Rows:
 
 
 def _products(spec: Spec, weighted: bool, careful: bool, values: Array, shift: Array) -> list[Array | None]:
-    """The terms of `passes.plain`, but as (rows, terms), so that those of one row are one vector operation."""
+    """The terms of `passes.gram_pass`, but as (rows, terms), so that those of one row are one vector operation."""
     rows = _rows_of(spec, weighted, values)
-    block, weights = passes.values_in(Frame(shift), rows), rows.weights
-    columns = stored([block.column(at) for at in range(spec.intercept, spec.columns)])
+    block, weights = passes.values_in(Scaling(shift), rows), rows.weights
+    columns = materialise([block.column(at) for at in range(spec.intercept, spec.columns)])
 
     def picked(index: np.ndarray) -> Array:
         result = jnp.ones((values.shape[1], len(index)))
@@ -49,7 +50,7 @@ def _products(spec: Spec, weighted: bool, careful: bool, values: Array, shift: A
         return result
 
     count = len(pairs(spec.columns))
-    left, right = (picked(np.resize(i, -(-count // _VECTOR) * _VECTOR)) for i in np.triu_indices(spec.columns))
+    left, right = (picked(np.resize(i, ceil_div(count, _VECTOR) * _VECTOR)) for i in np.triu_indices(spec.columns))
     return [
         left * right if weights is None else weights * left * right,
         None if spec.intercept and weights is None else jnp.ones_like(values[0]),
@@ -60,7 +61,7 @@ def _products(spec: Spec, weighted: bool, careful: bool, values: Array, shift: A
 
 
 def _residual_terms(spec: Spec, weighted: bool, values: Array, shift: Array, *pairing: Array) -> list[Array]:
-    return [passes.residual_products(_rows_of(spec, weighted, values), (Frame(shift), Pairing(*pairing))).T]
+    return [passes.residual_products(_rows_of(spec, weighted, values), (Scaling(shift), Pairing(*pairing))).T]
 
 
 def _add_rows(products: Any, totals: Tree, values: Array, codes: Array, state: Array) -> Tree:
@@ -75,12 +76,12 @@ def _add_rows(products: Any, totals: Tree, values: Array, codes: Array, state: A
 
 @cache
 def _adder(products: Any) -> Any:
-    return jax.jit(bind(_add_rows, products), donate_argnums=0, compiler_options=host_options())
+    return jax.jit(cached_partial(_add_rows, products), donate_argnums=0, compiler_options=host_options())
 
 
 @cache
 def _term_counts(products: Any, width: int, arrays: int, columns: int) -> Tree:
-    with eagerly():
+    with eager_x64():
         terms = jax.eval_shape(products, np.zeros((width, 1, 1)), *np.zeros((arrays, columns, 1)))
     return jax.tree.map(lambda term: term.shape[1], terms)
 
@@ -117,33 +118,35 @@ class Scattered(Grouped):
         spec, weighted = self.spec, self.source.weighted
         shift = anchor_at(spec, self.source, _example_rows(*self.groups))
         careful = bool((np.abs(shift[spec.intercept :]) < 1e-50).any())
-        gram, nobs, log_weight, magnitude, weight = self._add_up(bind(_products, spec, weighted, careful), shift[None])
+        gram, nobs, log_weight, magnitude, weight = self._add_up(
+            cached_partial(_products, spec, weighted, careful), shift[None]
+        )
         gram = gram[: len(pairs(spec.columns))]
         nobs, log_weight, weight = (None if a is None else a[0] for a in (nobs, log_weight, weight))
         if not careful:  # every column has an anchor of ordinary size, so its norm is 0 only if it is constant
             magnitude = np.sqrt(gram[[at for at, (i, j) in enumerate(pairs(spec.columns)) if i == j]])
             weight = gram[0] if weighted else None
-        return FirstPass(Frame(shift), Sums(gram, nobs, log_weight, magnitude, weight))
+        return FirstPass(Scaling(shift), Sums(gram, nobs, log_weight, magnitude, weight))
 
     def total(self, terms: Terms, state: Tree) -> Tree:
         if terms is not passes.residual_products or not self._pays():
             return super().total(terms, state)
-        frame, pairing = state
-        products = bind(_residual_terms, self.spec, self.source.weighted)
-        return self._add_up(products, np.stack([frame.shift, *pairing]))[0]
+        scaling, pairing = state
+        products = cached_partial(_residual_terms, self.spec, self.source.weighted)
+        return self._add_up(products, np.stack([scaling.shift, *pairing]))[0]
 
     def _add_up(self, products: Any, state: np.ndarray) -> Tree:
         """Each group's sums of `products`, a function of rows and of their groups' `state`, (arrays, k, groups)."""
         (codes, count), add = self.groups, _adder(products)
         room = 1 << count.bit_length()  # the last place takes the rows that are left out, whose code is −1
         counts = _term_counts(products, self._width, *state.shape[:2])
-        with eagerly():
-            state = jax.device_put(np.ascontiguousarray(np.moveaxis(chunks.padded(state, room), -1, 0)))
+        with eager_x64():
+            state = jax.device_put(np.ascontiguousarray(np.moveaxis(trees.padded(state, room), -1, 0)))
 
         def work(part: slice) -> np.ndarray:
-            values = chunks.staging("scattered", (self._width, _CHUNK_ROWS, 1), float)
-            owners = chunks.staging("owners", (_CHUNK_ROWS,), np.int32)
-            with eagerly():
+            values = buffers.staging("scattered", (self._width, _CHUNK_ROWS, 1), float)
+            owners = buffers.staging("owners", (_CHUNK_ROWS,), np.int32)
+            with eager_x64():
                 totals = jax.tree.map(lambda terms: jnp.zeros((room, terms)), counts)
                 for start in range(part.start, part.stop, _CHUNK_ROWS):
                     size = min(_CHUNK_ROWS, part.stop - start)
@@ -152,9 +155,9 @@ class Scattered(Grouped):
                     totals = jax.block_until_ready(add(totals, values, owners, state))
             return jax.tree.map(lambda total: np.asarray(total)[:count], totals)
 
-        threads = chunks.free_threads()
-        parts = threads * -(-len(codes) // (threads * max(_RUN * count, 8 * _CHUNK_ROWS)))
-        spans = chunks.spans(len(codes), _CHUNK_ROWS * -(-len(codes) // (parts * _CHUNK_ROWS)))
+        workers = threads.free_threads()
+        parts = workers * ceil_div(len(codes), workers * max(_RUN * count, 8 * _CHUNK_ROWS))
+        spans = chunks.spans(len(codes), _CHUNK_ROWS * ceil_div(len(codes), parts * _CHUNK_ROWS))
         with np.errstate(all="ignore"):  # the solver finds and repairs overflow
-            sums = reduce(partial(jax.tree.map, np.add), chunks.in_parallel(work, spans))
+            sums = reduce(partial(jax.tree.map, np.add), threads.in_parallel(work, spans))
         return jax.tree.map(chunks.transposed, sums)

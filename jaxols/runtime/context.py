@@ -65,7 +65,7 @@ def _is_strict() -> bool:
     return config.jax_numpy_rank_promotion != "allow" or config.jax_numpy_dtype_promotion != "standard"
 
 
-class eagerly(AbstractContextManager[None]):
+class eager_x64(AbstractContextManager[None]):
     """Compute now and with float64 available, whatever the caller's flag and transforms. Per thread."""
 
     def __enter__(self) -> None:
@@ -83,12 +83,12 @@ class eagerly(AbstractContextManager[None]):
         self._precision.__exit__(None, None, None)
 
 
-def computing(tree: Tree) -> AbstractContextManager[Any]:
+def precision_for(tree: Tree) -> AbstractContextManager[Any]:
     """The context for work on `tree`. Under a caller's transform, switching x64 on is unreliable."""
     if not on_device(tree):
-        return eagerly()
+        return eager_x64()
     check_not_forked()
-    return usual_promotion() if is_traced(tree) else eagerly()
+    return usual_promotion() if is_traced(tree) else eager_x64()
 
 
 def chosen_device() -> Any:
@@ -104,7 +104,7 @@ def platform() -> str:
 
 
 @cache
-def bind(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+def cached_partial(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
     """`function` with its first arguments fixed: the same object each time, so that it compiles once."""
     return partial(function, *static)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxols.runtime.context import Array, Tree, computing, is_traced, on_device, x64_enabled
+from jaxols.runtime.context import Array, Tree, is_traced, on_device, precision_for, x64_enabled
 from jaxols.runtime.forks import check_not_forked
 
 
@@ -18,32 +18,32 @@ def read_only(array: Array) -> np.ndarray:
     return view
 
 
-class Delivery(NamedTuple):
+class OutputFormat(NamedTuple):
     single: bool  # results are float32
     as_jax: bool
 
     @classmethod
-    def for_inputs(cls, inputs: Tree, single: bool) -> "Delivery":
+    def for_inputs(cls, inputs: Tree, single: bool) -> "OutputFormat":
         if is_traced(inputs) and not x64_enabled():
             return cls(single=True, as_jax=True)
         return cls(single, as_jax=x64_enabled() or (single and on_device(inputs)))
 
-    def for_p_values(self, values: Array) -> "Delivery":
+    def for_p_values(self, values: Array) -> "OutputFormat":
         """float32 would round a p-value under 1e-38 to 0, so they are float64 unless they are traced."""
         if not self.single or is_traced(values):
             return self
-        return Delivery(single=False, as_jax=self.as_jax and x64_enabled())
+        return OutputFormat(single=False, as_jax=self.as_jax and x64_enabled())
 
     def __call__(self, array: Array) -> Array:
         if not (self.single or self.as_jax) and type(array) is np.ndarray and not array.flags.writeable:
             return array
         if self.single and array.dtype.itemsize == 8:
-            with computing(array), np.errstate(over="ignore"):
+            with precision_for(array), np.errstate(over="ignore"):
                 array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
         if isinstance(array, jax.Array) and (self.as_jax or is_traced(array) or not array.is_fully_addressable):
             return array
         if self.as_jax:
             check_not_forked()
-            with computing(array):
+            with precision_for(array):
                 return jax.device_put(array)
         return read_only(array)

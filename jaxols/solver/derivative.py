@@ -55,8 +55,8 @@ def _cross(tangent: Array, block: Block) -> Array:
 
 def _change_in_sums(spec: Spec, solution: Solution, rows: Rows, dX: Array, dy: Array, dw: Array) -> list[Array]:
     """The change in ZᵀWZ and in Σ log w, and the sums of w and of w·y."""
-    frame, dtype = solution.frame, solution.response.rss.dtype
-    Z, w = passes.values_in(frame, rows), passes.weights_in(frame, rows)
+    scaling, dtype = solution.scaling, solution.response.rss.dtype
+    Z, w = passes.values_in(scaling, rows), passes.weights_in(scaling, rows)
     weighted = Z if w is None else Z.apply(jnp.multiply, Z.per_row(w))
 
     def in_valid_rows(tangent: Array) -> Array:
@@ -64,11 +64,11 @@ def _change_in_sums(spec: Spec, solution: Solution, rows: Rows, dX: Array, dy: A
         return jnp.where(rows.valid[..., None], tangent, 0)
 
     half = jnp.concatenate([_cross(in_valid_rows(d), weighted) for d in (dX, dy[..., None])])
-    half = jnp.pad(half, ((int(spec.intercept), 0), (0, 0), (0, 0))) * frame.scale[:, None]
+    half = jnp.pad(half, ((int(spec.intercept), 0), (0, 0), (0, 0))) * scaling.scale[:, None]
     gram, log_weight = half + small.transpose(half), jnp.zeros_like(solution.design.log_weight)
     if dw is not None:
         dw = in_valid_rows(dw[..., None])
-        gram += _cross(dw * Z.as_matrix().matrix, Z) * frame.weight_scale
+        gram += _cross(dw * Z.as_matrix().matrix, Z) * scaling.weight_scale
         log_weight = jnp.sum(dw[..., 0] / jnp.where(rows.valid, rows.weights, 1), 1)
     return [gram, log_weight, weighted.column(0).sum(1), weighted.column(-1).sum(1)]
 

@@ -6,11 +6,11 @@ from typing import Protocol, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, OptionalArray, Tree, bind, is_traced, largest
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, OptionalArray, Tree, cached_partial, is_traced, largest
 from jaxols.solver import passes, small, updates
 from jaxols.solver.compensated import Pairing, pairing
-from jaxols.solver.state import FirstPass, Frame, Rows, Solution, Spec, Sums, Todo, Trial, beside
+from jaxols.solver.state import FirstPass, Rows, Scaling, Solution, Spec, Sums, Todo, Trial, beside
 
 Terms: TypeAlias = Callable[[Rows, Tree], Tree]
 """A function of tiles of rows and of their fits' state, with results for each tile."""
@@ -37,7 +37,7 @@ class Layout(Protocol):
 
 
 def solve(spec: Spec, first: FirstPass) -> Solution:
-    return each(bind(updates.start, spec), first, columns=spec.columns)
+    return map_fits(cached_partial(updates.solve_and_plan_recentring, spec), first, columns=spec.columns)
 
 
 def wants_trial(solution: Solution) -> Array:
@@ -48,7 +48,7 @@ def wants_trial(solution: Solution) -> Array:
 def with_trial(layout: Layout, first: FirstPass, coef: Array, wanted: Array) -> FirstPass:
     """`first` with a pass over the residuals of the `wanted` fits. That costs far less than `settle`."""
     coef = np.where(wanted, coef, 0)
-    state = first.frame, each(_pairing, first.sums, first.frame.weight_scale, coef)
+    state = first.scaling, map_fits(_pairing, first.sums, first.scaling.weight_scale, coef)
     return first._replace(trial=Trial(coef, layout.total(passes.residual_products, state)))
 
 
@@ -72,19 +72,19 @@ def orthogonalise(layout: Layout, solution: Solution) -> Solution:
     return layout.revisit(_repeat, solution, Todo.REPEAT, _MAX_ROUNDS)
 
 
-def _next_frame(solution: Solution, anchor: Array) -> Frame:
-    shift, scale, weight_scale = solution.frame
-    return Frame(jnp.where(jnp.isnan(shift), anchor, shift), scale, weight_scale)
+def _next_scaling(solution: Solution, anchor: Array) -> Scaling:
+    shift, scale, weight_scale = solution.scaling
+    return Scaling(jnp.where(jnp.isnan(shift), anchor, shift), scale, weight_scale)
 
 
 def _recentre(layout: Layout, solution: Solution) -> Solution:
-    frame = each(_next_frame, solution, layout.anchor())
-    sums = layout.total(bind(passes.plain, layout.spec, True), frame)
-    return solve(layout.spec, FirstPass(frame, sums, absorbed=solution.design.absorbed))
+    scaling = map_fits(_next_scaling, solution, layout.anchor())
+    sums = layout.total(cached_partial(passes.gram_pass, layout.spec, True), scaling)
+    return solve(layout.spec, FirstPass(scaling, sums, absorbed=solution.design.absorbed))
 
 
 def _repeat(layout: Layout, solution: Solution) -> Solution:
-    return each(bind(updates.repeat, layout.spec), solution, layout.total(passes.transformed, solution))
+    return map_fits(cached_partial(updates.repeat, layout.spec), solution, layout.total(passes.transformed, solution))
 
 
 def _refined(solution: Solution, misfit: passes.Misfit) -> Tree:
@@ -93,4 +93,4 @@ def _refined(solution: Solution, misfit: passes.Misfit) -> Tree:
 
 def _refine(layout: Layout, solution: Solution) -> Solution:
     misfit = layout.total(passes.misfit, solution)
-    return Solution(solution.design, *each(_refined, solution, misfit, columns=layout.spec.columns))
+    return Solution(solution.design, *map_fits(_refined, solution, misfit, columns=layout.spec.columns))

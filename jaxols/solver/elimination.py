@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxols.runtime import safe, unrolling
+from jaxols.runtime.counting import ceil_div
 from jaxols.solver import small
 from jaxols.solver.state import Limits
 
@@ -67,8 +68,8 @@ def _put(array: Array, i: Any, row: Array) -> Array:
 def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, Array]:
     """Eliminate the first p columns of `gram` (k, k, fits), and return what is left of the last one too."""
     size, pivots = gram.shape[0], floors.least.shape[0]
-    panels = -(-pivots // max(small.NARROW, size // 16))
-    width = -(-pivots // panels)
+    panels = ceil_div(pivots, max(small.NARROW, size // 16))
+    width = ceil_div(pivots, panels)
     index, steps, measured = np.arange(size)[:, None], np.arange(width)[:, None, None], small.diagonal(gram)
 
     def eliminate_panel(number: Any, state: tuple[Array, _Panel]) -> tuple[Array, _Panel]:
@@ -78,14 +79,16 @@ def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, 
         def step(t: Any, panel: _Panel) -> _Panel:
             i, is_pivot = first + t, first + t < pivots  # the last panel may be short
             finished = jnp.where(index <= first + steps, panel.columns, 0)
-            weights = unrolling.stored((entry_at(panel.columns, i, 1), entry_at(panel.multiples, i, 1)))
+            weights = unrolling.materialise((entry_at(panel.columns, i, 1), entry_at(panel.multiples, i, 1)))
             row = entry_at(work, i) - small.total(weights[0][:, None] * panel.multiples)
             above = jnp.where(index < first, entry_at(work, i, 1), index == i)
             above -= small.total(finished * weights[1][:, None])
-            row, above = unrolling.stored((row, above))
+            row, above = unrolling.materialise((row, above))
             floor = entry_at(floors.least, i) + small.total(above[:pivots] ** 2 * floors.noise)
             terms, room = small.total(above**2 * measured), (panel.rank < floors.rank) & is_pivot
-            pivot = unrolling.stored(judge_pivot(limits, entry_at(row, i), entry_at(measured, i), terms, floor, room))
+            pivot = unrolling.materialise(
+                judge_pivot(limits, entry_at(row, i), entry_at(measured, i), terms, floor, room)
+            )
             return _Panel(
                 _put(panel.columns, t, jnp.where(index <= i, above, row)),
                 _put(panel.multiples, t, jnp.where(index > i, row * pivot.inverse, 0)),
@@ -96,7 +99,7 @@ def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, 
 
         panel = unrolling.loop(width, step, panel._replace(columns=empty, multiples=empty))
         inside = (index >= first) & (index < first + width) & (index < pivots)
-        columns = unrolling.stored(jnp.where(inside & (index > first + steps), 0, panel.columns))
+        columns = unrolling.materialise(jnp.where(inside & (index > first + steps), 0, panel.columns))
         return jnp.where(inside[:, None], 0, work) - small.matmul(small.transpose(columns), panel.multiples), panel
 
     empty, one = jnp.zeros((width, *measured.shape), gram.dtype), jnp.ones_like(measured[0])

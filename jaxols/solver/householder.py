@@ -7,7 +7,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxols.solver import passes, small, updates
 from jaxols.solver.compensated import power_of_two
-from jaxols.solver.state import ALIASED, FirstPass, Frame, Rows, Solution, Spec, Todo
+from jaxols.solver.state import ALIASED, FirstPass, Rows, Scaling, Solution, Spec, Todo
 
 
 def least_squares(X: Array, y: Array) -> tuple[Array, Array]:
@@ -57,15 +57,15 @@ def solve(spec: Spec, rows: Rows, shift: Array) -> Solution:
         largest = jnp.abs(values).max(0, initial=0)
         return jnp.where(largest > 0, 1 / power_of_two(largest), 1)
 
-    weights = passes.weights_in(Frame(), rows)
-    scale = unit(passes.values_in(Frame(shift), rows).stacked())
-    frame = Frame(shift, scale, None if weights is None else unit(weights.T))
-    Z, weights = passes.values_in(frame, rows).stacked(), passes.weights_in(frame, rows)
+    weights = passes.weights_in(Scaling(), rows)
+    scale = unit(passes.values_in(Scaling(shift), rows).stacked())
+    scaling = Scaling(shift, scale, None if weights is None else unit(weights.T))
+    Z, weights = passes.values_in(scaling, rows).stacked(), passes.weights_in(scaling, rows)
     if weights is not None:
         Z = Z * jnp.sqrt(weights).T[:, None]
 
     # Only counts and column norms are taken from this pass, not its factorisation.
-    design, response = updates.measure(spec, FirstPass(frame, passes.plain(spec, False, rows, frame)))
+    design, response = updates.measure(spec, FirstPass(scaling, passes.gram_pass(spec, False, rows, scaling)))
     with jax.default_matmul_precision("highest"):
         least = ALIASED**2 * design.spread
         coef, upper, norms, rss = jax.vmap(_fit_one, -1, -1)(Z, least, design.noise)

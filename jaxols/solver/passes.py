@@ -5,29 +5,29 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxols.runtime.unrolling import stored
+from jaxols.runtime.unrolling import materialise
 from jaxols.solver.blocks import Block, Matrix
 from jaxols.solver.compensated import Pairing, paired_product, summable_product, two_product, two_sum
-from jaxols.solver.state import Frame, Rows, Solution, Spec, Sums, beside
+from jaxols.solver.state import Rows, Scaling, Solution, Spec, Sums, beside
 
 
 def masked(block: Block, valid: Array | None) -> Block:
     return block if valid is None else block.apply(lambda z, v: jnp.where(v, z, 0), block.per_row(valid))
 
 
-def weights_in(frame: Frame, rows: Rows) -> Array | None:
+def weights_in(scaling: Scaling, rows: Rows) -> Array | None:
     if rows.weights is None:
         return None
     weights = rows.weights if rows.valid is None else jnp.where(rows.valid, rows.weights, 0)
-    return weights if frame.weight_scale is None else weights * frame.weight_scale[:, None]
+    return weights if scaling.weight_scale is None else weights * scaling.weight_scale[:, None]
 
 
-def values_in(frame: Frame, rows: Rows) -> Block:
-    """Z in the solver's frame, with zeros in the rows that are not valid."""
-    block, shift = rows.values, frame.shift
-    if frame.scale is not None:
-        block = block.apply(jnp.multiply, block.per_column(frame.scale))
-        shift = None if shift is None else shift * frame.scale
+def values_in(scaling: Scaling, rows: Rows) -> Block:
+    """Z in the solver's scaling, with zeros in the rows that are not valid."""
+    block, shift = rows.values, scaling.shift
+    if scaling.scale is not None:
+        block = block.apply(jnp.multiply, block.per_column(scaling.scale))
+        shift = None if shift is None else shift * scaling.scale
     if shift is not None:
         block = block.apply(jnp.subtract, block.per_column(shift))
     return masked(block, rows.valid)
@@ -40,16 +40,16 @@ def row_count(rows: Rows) -> Array:
     return (counted if rows.weights is None else counted & (rows.weights != 0)).astype(y.dtype)
 
 
-def plain(spec: Spec, careful: bool, rows: Rows, frame: Frame) -> Sums:
+def gram_pass(spec: Spec, careful: bool, rows: Rows, scaling: Scaling) -> Sums:
     """A pass with U = I. If `careful`, it also measures what a change of scale would need."""
-    weights, counted = weights_in(frame, rows), row_count(rows)
+    weights, counted = weights_in(scaling, rows), row_count(rows)
     count = None if spec.intercept and weights is None else counted
     log_weight = None if weights is None else jnp.log(jnp.where(counted > 0, rows.weights, 1))
     apart = spec.intercept and isinstance(rows.values, Matrix)  # a matrix product is quicker without the ones
     if apart:
-        frame = Frame(*(None if a is None else a[1:] for a in frame[:2]))
+        scaling = Scaling(*(None if a is None else a[1:] for a in scaling[:2]))
         rows = rows._replace(values=Matrix(rows.values.as_matrix().matrix[..., 1:]))
-    block = values_in(frame, rows)
+    block = values_in(scaling, rows)
     others = (count, log_weight, *((block.apply(jnp.abs), weights) if careful else (None, None)))
     if not apart:
         return Sums(*block.gram(weights, *others))
@@ -67,36 +67,36 @@ def full_upper(solution: Solution) -> Array:
 
 def transformed(rows: Rows, solution: Solution) -> Array:
     """(ZU)ᵀW(ZU)."""
-    frame = solution.frame
-    return values_in(frame, rows).times(full_upper(solution)).gram(weights_in(frame, rows))[0]
+    scaling = solution.scaling
+    return values_in(scaling, rows).times(full_upper(solution)).gram(weights_in(scaling, rows))[0]
 
 
-def exact_values(frame: Frame, rows: Rows) -> tuple[Block, Block]:
+def exact_values(scaling: Scaling, rows: Rows) -> tuple[Block, Block]:
     """As `values_in`, with what subtracting the shift rounded away."""
-    block = values_in(frame._replace(shift=None), rows._replace(valid=None))
-    if frame.shift is None:
+    block = values_in(scaling._replace(shift=None), rows._replace(valid=None))
+    if scaling.shift is None:
         return masked(block, rows.valid), block.apply(jnp.zeros_like)
-    shift = frame.shift if frame.scale is None else frame.shift * frame.scale
+    shift = scaling.shift if scaling.scale is None else scaling.shift * scaling.scale
     high, low = block.apply(two_sum, block.per_column(-shift))
     return masked(high, rows.valid), masked(low, rows.valid)
 
 
-def residual_products(rows: Rows, state: tuple[Frame, Pairing]) -> Array:
+def residual_products(rows: Rows, state: tuple[Scaling, Pairing]) -> Array:
     """Those of a `Trial`, from the pairing of Z's columns with its coefficients.
 
     The residuals get about 20 more bits, and the sums none. That is all that a well-conditioned design needs.
     """
-    frame, pairing = state
-    high, low = exact_values(frame, rows._replace(valid=None))
+    scaling, pairing = state
+    high, low = exact_values(scaling, rows._replace(valid=None))
     parts = high.apply(paired_product, low, *map(high.per_column, pairing))
     residual = jnp.add(*high.across_each(*parts))
     residual = residual if rows.valid is None else jnp.where(rows.valid, residual, 0)
-    # With a frame of its own, the design is computed within the sums, and not stored for both uses.
-    residual, frame, valid = stored((residual, frame, rows.valid))
+    # With a scaling of its own, the design is computed within the sums, and not stored for both uses.
+    residual, scaling, valid = materialise((residual, scaling, rows.valid))
     rows = rows._replace(valid=valid)
-    weights = weights_in(frame, rows)
+    weights = weights_in(scaling, rows)
     weighted = residual if weights is None else weights * residual
-    design = values_in(frame, rows).without_last()
+    design = values_in(scaling, rows).without_last()
     return beside(*design.sums(design.apply(jnp.multiply, design.per_row(weighted)), weighted * residual))
 
 
@@ -110,14 +110,14 @@ class Misfit(NamedTuple):
 
 def misfit(rows: Rows, solution: Solution) -> Misfit:
     """A pass in twice the working precision, from the unrounded differences Z − shift."""
-    design, response, frame = solution.design, solution.response, solution.frame
+    design, response, scaling = solution.design, solution.response, solution.scaling
     # Each stage is stored, as a CPU vectorises the stages but not one loop of them all.
-    (high, low), weights = stored(exact_values(frame, rows)), weights_in(frame, rows)
+    (high, low), weights = materialise(exact_values(scaling, rows)), weights_in(scaling, rows)
     multipliers = beside(-response.coef, jnp.ones(1, response.coef.dtype))
     by, by_low = high.per_column(multipliers), high.per_column(jnp.zeros_like(multipliers))
-    row_bound = high.per_row(stored(high.apply(lambda z, m: jnp.abs(z * m), by).across()))
+    row_bound = high.per_row(materialise(high.apply(lambda z, m: jnp.abs(z * m), by).across()))
     parts = high.apply(summable_product, low, by, by_low, row_bound)
-    residual, residual_low = stored(two_sum(*stored([part.across() for part in parts])))
+    residual, residual_low = materialise(two_sum(*materialise([part.across() for part in parts])))
 
     weighted, weighted_low = residual, residual_low
     if weights is not None:
@@ -129,4 +129,4 @@ def misfit(rows: Rows, solution: Solution) -> Misfit:
     terms = high.apply(
         summable_product, low, high.per_row(weighted), high.per_row(weighted_low), high.per_column(bound)
     )
-    return Misfit(*high.sums(*stored(terms), weighted * residual))
+    return Misfit(*high.sums(*materialise(terms), weighted * residual))

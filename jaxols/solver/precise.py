@@ -13,11 +13,12 @@ import numpy as np
 
 from jaxols.runtime import unrolling
 from jaxols.runtime.context import Array, OptionalArray
+from jaxols.runtime.counting import ceil_div
 from jaxols.solver import pairs, small, updates
 from jaxols.solver.compensated import power_of_two
 from jaxols.solver.elimination import Floors, entry_at, judge_pivot
 from jaxols.solver.pairs import Pair
-from jaxols.solver.state import ALIASED, FirstPass, Frame, Limits, Solution, Spec, Sums, Todo
+from jaxols.solver.state import ALIASED, FirstPass, Limits, Scaling, Solution, Spec, Sums, Todo
 
 LEAST_SQUARE = 1e-200
 """What a sum must add for each square that is not 0, so that a norm of 0 proves a column of zeros."""
@@ -64,19 +65,19 @@ def _step(limits: Limits, measured: Array, floors: Floors, first: int, t: Any, w
     pivot = judge_pivot(limits, left.high, entry_at(measured, i), size, floor, work.rank < floors.rank)
 
     multiples = pairs.where(index[first:] > i, pairs.over(row, left, pivot.inverse), pairs.ZERO)
-    column, multiples = unrolling.stored((column, multiples))
+    column, multiples = unrolling.materialise((column, multiples))
     gram = _less_outer(pairs.where(index[:, None] == i, pairs.ZERO, work.gram), column, multiples)
     other = work.other
     if other is not None:
         of_design = multiples.map(lambda a: a[:-1])
-        other = unrolling.stored(_less_outer(other, _line(other, t, 1), of_design))
+        other = unrolling.materialise(_less_outer(other, _line(other, t, 1), of_design))
         other = _less_outer(other, _after_zeros(first, of_design), _line(other, i, 0))
     is_kept = pivot.inverse > 0
     norms = jnp.where((index[:terms] == i) & is_kept, pivot.norm, work.norms)
-    return unrolling.stored(_Work(gram, other, norms, jnp.maximum(work.growth, pivot.growth), work.rank + is_kept))
+    return unrolling.materialise(_Work(gram, other, norms, jnp.maximum(work.growth, pivot.growth), work.rank + is_kept))
 
 
-def _normalised(spec: Spec, frame: Frame, gram: Pair, other: Pair | None) -> tuple[Frame, Pair, Pair | None]:
+def _normalised(spec: Spec, scaling: Scaling, gram: Pair, other: Pair | None) -> tuple[Scaling, Pair, Pair | None]:
     """With each column's norm near 1, so that no product leaves the range of floats."""
     norms = small.diagonal(gram.high)
     of_weights = 1 / power_of_two(norms[0]) if spec.intercept else jnp.ones_like(norms[0])
@@ -87,24 +88,24 @@ def _normalised(spec: Spec, frame: Frame, gram: Pair, other: Pair | None) -> tup
     def rescaled(matrix: Array) -> Array:
         return matrix * (of_columns[: len(matrix), None] * of_weights) * of_columns[None, : len(matrix)]
 
-    scale, weight_scale = (1, 1) if frame.scale is None else frame[1:]
-    frame = Frame(frame.shift, scale * of_columns, weight_scale * of_weights)
-    return frame, gram.map(rescaled), None if other is None else other.map(rescaled)
+    scale, weight_scale = (1, 1) if scaling.scale is None else scaling[1:]
+    scaling = Scaling(scaling.shift, scale * of_columns, weight_scale * of_weights)
+    return scaling, gram.map(rescaled), None if other is None else other.map(rescaled)
 
 
-def _centred(limits: Limits, frame: Frame, measured: Array, work: _Work) -> tuple[Frame, _Work]:
+def _centred(limits: Limits, scaling: Scaling, measured: Array, work: _Work) -> tuple[Scaling, _Work]:
     """After eliminating the intercept, with the means as the shift. Later steps then cancel no digits in it."""
     zeros = jnp.zeros_like(work.norms)
     work = _step(limits, measured, Floors(zeros, zeros, work.rank + 1), 0, 0, work)
-    mean = pairs.tidied(pairs.plus(Pair.of(frame.shift * frame.scale), work.gram.map(lambda a: -a[0])))
+    mean = pairs.tidied(pairs.plus(Pair.of(scaling.shift * scaling.scale), work.gram.map(lambda a: -a[0])))
     gram = pairs.where(np.arange(len(measured))[:, None, None] == 0, Pair(-mean.low[None], 0.0), work.gram)
-    return frame._replace(shift=mean.high / frame.scale), work._replace(gram=gram)
+    return scaling._replace(shift=mean.high / scaling.scale), work._replace(gram=gram)
 
 
 def _eliminate(limits: Limits, measured: Array, floors: Floors, done: int, work: _Work) -> _Work:
     """The steps after the first `done`. Finished columns are set aside in panels, so that no step works on them."""
     terms = len(work.norms)
-    width, held_from, finished = -(-terms // _MOST_PANELS), 0, []
+    width, held_from, finished = ceil_div(terms, _MOST_PANELS), 0, []
     for first in range(done, terms, width):
         matrices, count = work[:2], first - held_from
         finished.append(jax.tree.map(lambda a, count=count: a[:, :count], matrices))
@@ -115,24 +116,24 @@ def _eliminate(limits: Limits, measured: Array, floors: Floors, done: int, work:
     return work._replace(gram=gram, other=other)
 
 
-def solve(spec: Spec, frame: Frame, nobs: Array, gram: Pair, other: Pair | None) -> tuple[Solution, OptionalArray]:
-    """The solution from ZᵀWZ in a `frame`, and UᵀMU for an `other` sum M of the design's products.
+def solve(spec: Spec, scaling: Scaling, nobs: Array, gram: Pair, other: Pair | None) -> tuple[Solution, OptionalArray]:
+    """The solution from ZᵀWZ in a `scaling`, and UᵀMU for an `other` sum M of the design's products.
 
-    A fit has something left to do only if the frame does not suit it.
+    A fit has something left to do only if the scaling does not suit it.
     """
     gram = pairs.tidied(gram)
     norms = small.diagonal(gram.high)
     in_range = (norms < _MOST_NORM) & ((norms > _LEAST_NORM) | (norms == 0))
-    frame, gram, other = _normalised(spec, frame, gram, other)
+    scaling, gram, other = _normalised(spec, scaling, gram, other)
     limits, measured = Limits.of(spec, norms.dtype)._replace(usable=_USABLE), small.diagonal(gram.high)
     work = _Work(gram, other, jnp.zeros_like(norms[:-1]), jnp.ones_like(nobs), jnp.zeros_like(nobs))
     spread = measured
     if spec.intercept:
-        frame, work = _centred(limits, frame, measured, work)
+        scaling, work = _centred(limits, scaling, measured, work)
         spread = small.with_first(measured[0], jnp.maximum(small.diagonal(work.gram.high), 0))
     is_diagonal = np.eye(spec.columns, dtype=bool)[..., None]
     sums = Sums(jnp.where(is_diagonal, spread, 0), nobs, None, None, None)
-    design, response = updates.measure(spec, FirstPass(frame, sums))
+    design, response = updates.measure(spec, FirstPass(scaling, sums))
     floors = Floors(ALIASED**2 * design.spread, design.noise, nobs)
     work = _eliminate(limits, measured, floors, int(spec.intercept), work)
 

@@ -69,7 +69,7 @@ class Rows(NamedTuple):
     valid: OptionalArray = None  # rows that are False may hold anything
 
 
-class Frame(NamedTuple):
+class Scaling(NamedTuple):
     """The shift and scales of Z. None is no shift, or a scale of 1."""
 
     shift: OptionalArray = None  # (k, fits)
@@ -103,7 +103,7 @@ class Absorbed(NamedTuple):
 
 
 class FirstPass(NamedTuple):
-    frame: Frame
+    scaling: Scaling
     sums: Sums
     trial: Trial | None = None  # of the coefficients that these sums give, if the RSS needed one
     absorbed: Absorbed | None = None
@@ -118,7 +118,7 @@ class Todo(IntEnum):
     NOTHING = 0
 
 
-class Design(NamedTuple):
+class Factorisation(NamedTuple):
     """The factorisation of X, which responses can share."""
 
     shift: Array  # (p, fits)
@@ -153,21 +153,21 @@ class Design(NamedTuple):
 class Response(NamedTuple):
     shift: Array
     scale: Array
-    coef: Array  # (p, fits), in the solver's frame; 0 for an aliased term
+    coef: Array  # (p, fits), in the solver's scaling; 0 for an aliased term
     intercept: Array  # with the shifts undone: kept apart, as undoing them cancels digits
     rss: Array
     tss: Array
 
 
 class Solution(NamedTuple):
-    design: Design
+    design: Factorisation
     response: Response
     todo: Array
 
     @property
-    def frame(self) -> Frame:
+    def scaling(self) -> Scaling:
         design, response = self.design, self.response
-        return Frame(beside(design.shift, response.shift), beside(design.scale, response.scale), design.weight_scale)
+        return Scaling(beside(design.shift, response.shift), beside(design.scale, response.scale), design.weight_scale)
 
 
 def beside(terms: Array, response: Array) -> Array:

@@ -9,7 +9,7 @@ from jaxols.solver import small
 from jaxols.solver.compensated import power_of_two, summable_product
 from jaxols.solver.elimination import Floors, eliminate
 from jaxols.solver.passes import Misfit
-from jaxols.solver.state import ALIASED, Design, FirstPass, Limits, Response, Solution, Spec, Todo, beside
+from jaxols.solver.state import ALIASED, Factorisation, FirstPass, Limits, Response, Solution, Spec, Todo, beside
 
 _FLOAT32_EPS = 2.0**-23
 
@@ -22,7 +22,7 @@ def _todo(*conditions: tuple[Array, Todo]) -> Array:
     return todo
 
 
-def with_coefficients(design: Design, response: Response, coef: Array, rss: Array) -> Response:
+def with_coefficients(design: Factorisation, response: Response, coef: Array, rss: Array) -> Response:
     intercept = coef[0] + response.shift * response.scale - small.total(design.shift * design.scale * coef)
     rss = jnp.where(design.rank >= design.room, 0, jnp.maximum(rss, 0))
     return response._replace(coef=coef, intercept=intercept, rss=rss)
@@ -46,25 +46,25 @@ def _noise(spec: Spec, limits: Limits, raw: Array, spread: Array) -> Array:
     return jnp.minimum(noise, limits.huge**2)
 
 
-def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
-    """What a pass with U = I says before any elimination: the frame, counts and column norms."""
-    frame, sums = first.frame, first.sums
+def measure(spec: Spec, first: FirstPass) -> tuple[Factorisation, Response]:
+    """What a pass with U = I says before any elimination: the scaling, counts and column norms."""
+    scaling, sums = first.scaling, first.sums
     gram = small.unpack(sums.gram)
     limits = Limits.of(spec, gram.dtype)
     norms, mean = small.diagonal(gram), _means(spec, gram)
     zeros = jnp.zeros_like(norms)
-    shift = zeros if frame.shift is None else frame.shift + zeros
-    scale = 1 + zeros if frame.scale is None else frame.scale
+    shift = zeros if scaling.shift is None else scaling.shift + zeros
+    scale = 1 + zeros if scaling.scale is None else scaling.scale
     spread = norms - gram[0] * mean
 
     raw = norms
     if spec.intercept:
         raw = small.with_first(zeros[0], spread + norms[0] * (shift * scale + mean) ** 2)
-    weight_scale = 1 + zeros[0] if frame.weight_scale is None else frame.weight_scale
+    weight_scale = 1 + zeros[0] if scaling.weight_scale is None else scaling.weight_scale
     noise = _noise(spec, limits, raw, spread)[:-1]
     if first.absorbed is not None:
         noise = jnp.minimum(noise + (first.absorbed.noise * scale[:-1]) ** 2 * weight_scale, limits.huge**2)
-    design = Design(
+    design = Factorisation(
         shift=shift[:-1],
         scale=scale[:-1],
         weight_scale=weight_scale,
@@ -79,12 +79,12 @@ def measure(spec: Spec, first: FirstPass) -> tuple[Design, Response]:
     return design, Response(shift[-1], scale[-1], zeros[:-1], zeros[0], norms[-1], spread[-1])
 
 
-def _rough(limits: Limits, design: Design, response: Response, size: Array) -> Array:
+def _rough(limits: Limits, design: Factorisation, response: Response, size: Array) -> Array:
     """Whether an RSS that is left from terms adding up to `size` has lost too many digits."""
     return ((design.rank < design.room) & (size > limits.trusted * response.rss)) | (size.dtype == jnp.float32)
 
 
-def judge(spec: Spec, first: FirstPass) -> Solution:
+def solve_first_pass(spec: Spec, first: FirstPass) -> Solution:
     """The solution from a pass with U = I, and the verdict on it."""
     gram, trial = small.unpack(first.sums.gram), first.trial
     limits, norms = Limits.of(spec, gram.dtype), small.diagonal(gram)
@@ -112,21 +112,23 @@ def _with_last(gram: Array, edge: Array) -> Array:
 def _ranges(limits: Limits, first: FirstPass, norms: Array) -> tuple[Array, Array]:
     """Which columns are finite and neither too large nor too small to square, and which are all zero."""
     if first.sums.magnitude is None:  # differences from a shift of ordinary size cannot underflow
-        all_zero = (norms == 0) & (jnp.abs(0 if first.frame.shift is None else first.frame.shift) > limits.huge**-0.5)
+        all_zero = (norms == 0) & (
+            jnp.abs(0 if first.scaling.shift is None else first.scaling.shift) > limits.huge**-0.5
+        )
     else:
         all_zero = first.sums.magnitude == 0
     return (norms < limits.huge) & ((norms > 1 / limits.huge) | all_zero), all_zero
 
 
-def start(spec: Spec, first: FirstPass) -> Solution:
-    """As `judge`, for further passes: a fit that must RECENTRE holds the frame to try next."""
-    solution, sums, gram = judge(spec, first), first.sums, small.unpack(first.sums.gram)
-    (design, response, todo), (shift, scale, weight_scale) = solution, solution.frame
+def solve_and_plan_recentring(spec: Spec, first: FirstPass) -> Solution:
+    """As `solve_first_pass`, for further passes: a fit that must RECENTRE holds the scaling to try next."""
+    solution, sums, gram = solve_first_pass(spec, first), first.sums, small.unpack(first.sums.gram)
+    (design, response, todo), (shift, scale, weight_scale) = solution, solution.scaling
     in_range, all_zero = _ranges(Limits.of(spec, gram.dtype), first, small.diagonal(gram))
     recentre = todo == Todo.RECENTRE
 
     # NaN asks for a row of the fit's own data, which leaves exact zeros in a constant column.
-    better_shift = safe.or_nan(in_range & (first.frame.shift is not None), shift + _means(spec, gram) / scale)
+    better_shift = safe.or_nan(in_range & (first.scaling.shift is not None), shift + _means(spec, gram) / scale)
     shift = jnp.where(recentre, better_shift, shift)
     if sums.magnitude is not None:
         rescale = recentre & ~in_range & ~all_zero
@@ -169,7 +171,9 @@ def _with_factor(spec: Spec, solution: Solution, gram: Array) -> tuple[Solution,
     return better, found.upper[:-1, :-1]
 
 
-def restart(spec: Spec, first: FirstPass, todo: Array, upper: Array, gram: Array) -> tuple[Solution, Array]:
+def solve_with_borrowed_factor(
+    spec: Spec, first: FirstPass, todo: Array, upper: Array, gram: Array
+) -> tuple[Solution, Array]:
     """The solution from a pass with a borrowed U, (k, k, fits), and the factor that took that U to its own.
 
     `todo` is the verdict on the `first` pass.
@@ -184,7 +188,7 @@ def restart(spec: Spec, first: FirstPass, todo: Array, upper: Array, gram: Array
     return Solution(design, response, _todo((failed, Todo.RECENTRE))), factor
 
 
-def _regress(design: Design, effects: Array, squares: Array) -> tuple[Array, Array]:
+def _regress(design: Factorisation, effects: Array, squares: Array) -> tuple[Array, Array]:
     """The coefficients and the RSS of a column r, from (XU)ᵀWr and rᵀWr."""
     multiples = effects * safe.inverse(design.norms, design.kept)
     return small.matvec(design.upper, multiples), squares - small.total(multiples * effects)
@@ -201,7 +205,7 @@ def correct(solution: Solution, effects: Array, squares: Array) -> Response:
     return corrected(solution.design, solution.response, *_regress(solution.design, effects, squares))
 
 
-def corrected(design: Design, response: Response, change: Array, rss: Array) -> Response:
+def corrected(design: Factorisation, response: Response, change: Array, rss: Array) -> Response:
     """With a small `change` to the coefficients. The intercept keeps the digits that adding it rounds away."""
     one = jnp.ones_like(rss)
     origin = beside(small.with_first(one[:1], -design.shift * design.scale), response.shift * response.scale)
@@ -217,9 +221,9 @@ def project(spec: Spec, shared: Solution, shift: Array, effects: Array, norm: Ar
     tss = norm - effects[0] ** 2 * safe.inverse(design.norms[0], design.kept[0]) if spec.intercept else norm
     unsolved = Response(shift, jnp.ones_like(norm), None, None, norm, tss)
     response = with_coefficients(design, unsolved, *_regress(design, effects, norm))
-    in_frame = (norm < limits.huge) & (norm > 1 / limits.huge) & (norm <= limits.trusted * tss)
+    in_scaling = (norm < limits.huge) & (norm > 1 / limits.huge) & (norm <= limits.trusted * tss)
     todo = _todo(
-        (~in_frame | (shared.todo > Todo.REFINE), Todo.RECENTRE),
+        (~in_scaling | (shared.todo > Todo.REFINE), Todo.RECENTRE),
         ((shared.todo == Todo.REFINE) | _rough(limits, design, response, norm), Todo.REFINE),
     )
-    return response._replace(shift=safe.or_nan(in_frame, shift)), todo
+    return response._replace(shift=safe.or_nan(in_scaling, shift)), todo

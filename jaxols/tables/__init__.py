@@ -1,1 +1,1 @@
-"""Tables and formulas: the interface for pandas, polars, pyarrow, files and Dask."""
+"""Reads a pandas, polars, pyarrow or Dask table, or files, as typed columns, keys and times, and lays it out."""

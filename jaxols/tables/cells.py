@@ -16,7 +16,7 @@ from jaxols.formulas.parsing import Formula, Term
 from jaxols.formulas.values import Values
 from jaxols.layouts.grouped import Labels
 from jaxols.layouts.runs import index_type, is_sorted, stable_sort
-from jaxols.runtime import chunks
+from jaxols.runtime import threads
 from jaxols.tables import keys
 
 _MOST_CROSSED = 5  # factors in a term whose margins are looked for among the effects
@@ -52,7 +52,7 @@ def used_rows(fits: Labels, effects: Sequence[Sequence[Levels]]) -> Used:
     def of_effect(parts: Sequence[Levels]) -> Cells:
         return _cells_of(Labels(fit, fits.count), list(map(of_used, parts)))
 
-    factors = list(chunks.in_parallel(of_effect, effects))
+    factors = list(threads.in_parallel(of_effect, effects))
     if factors and (alone := singletons(factors)) is not None:
         dropped = np.bincount(fit[alone], minlength=fits.count)
         rows, fit = np.arange(len(fits.codes))[rows][~alone], fit[~alone]
@@ -68,7 +68,7 @@ def used_rows(fits: Labels, effects: Sequence[Sequence[Levels]]) -> Used:
 
     fit = np.repeat(largest.fit, largest.sizes) if fits.count > 1 else fit
     return Used(
-        order if isinstance(rows, slice) else rows[order], fit, list(chunks.in_parallel(reordered, factors)), dropped
+        order if isinstance(rows, slice) else rows[order], fit, list(threads.in_parallel(reordered, factors)), dropped
     )
 
 

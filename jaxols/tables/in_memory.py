@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxols.api.ols import fit_on_host
 from jaxols.arrays.batching import flatten
-from jaxols.arrays.ols import fit_on_host
 from jaxols.formulas import coding as codings
 from jaxols.formulas import design as designs
 from jaxols.formulas.columns import any_absent
@@ -18,7 +18,7 @@ from jaxols.formulas.rows import Learnt
 from jaxols.formulas.values import Values
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import HAC, Covariance, check_lags, with_labels
-from jaxols.inference.fitting import Fitted, fit_layout
+from jaxols.inference.fitted import Fitted, fit_layout
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.layouts.runs import runs_of
 from jaxols.layouts.scattered import Scattered
@@ -50,7 +50,7 @@ class InMemory:
         self.spec = designs.spec_of(self.coding, values)
         self.origins = designs.origins_of(request.formula, values, self.groups.labels)
         self.units = designs.units_of(self.coding, self.origins, self.group_count)
-        self.design = designs.Design(self.coding, values, self.origins, self.groups.labels.codes)
+        self.design = designs.DesignSource(self.coding, values, self.origins, self.groups.labels.codes)
 
     def _narrowed(self, values: Values) -> Values:
         """With any further rows left out that the fits cannot use."""
@@ -159,11 +159,11 @@ class InMemory:
 
 
 def _concatenate(parts: list[Fitted], spec: Any, count: int) -> Fitted:
-    blind = any(part.meat is not None and part.meat.blind is not None for part in parts)
+    undefined_directions = any(part.meat is not None and part.meat.undefined_directions is not None for part in parts)
 
     def whole(part: Fitted) -> Fitted:
-        if blind and part.meat is not None and part.meat.blind is None:
-            part = part._replace(meat=part.meat._replace(blind=np.zeros_like(part.meat.matrix)))
+        if undefined_directions and part.meat is not None and part.meat.undefined_directions is None:
+            part = part._replace(meat=part.meat._replace(undefined_directions=np.zeros_like(part.meat.matrix)))
         return part._replace(estimates=part.estimates._replace(p_value=None), state=part.model(spec).solution)
 
     def join(*leaves: np.ndarray) -> np.ndarray:

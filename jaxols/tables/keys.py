@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxols.formulas import columns
 from jaxols.layouts.grouped import Labels
-from jaxols.runtime import chunks
+from jaxols.runtime import chunks, threads
 from jaxols.tables.frames import Frame
 
 MISSING = "(missing)"
@@ -56,7 +56,7 @@ def compacted(labels: Labels) -> Groups:
     codes, count = labels
     sizes, examples = np.zeros(count, np.intp), np.zeros(count, np.intp)
     spans = chunks.spans(len(codes), max(2**18, 4 * count))  # NumPy widens the codes, so pieces keep that copy small
-    counts = chunks.in_parallel(lambda span: np.bincount(codes[span], minlength=count), spans)
+    counts = threads.in_parallel(lambda span: np.bincount(codes[span], minlength=count), spans)
     for span, found in zip(spans, counts, strict=True):
         if not sizes[found > 0].all():
             examples[codes[span].astype(np.intp)] = np.arange(span.start, span.stop)

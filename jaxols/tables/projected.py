@@ -19,12 +19,12 @@ from jaxols.inference import linear
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import HAC, Covariance, with_labels
 from jaxols.inference.estimates import Estimates
-from jaxols.inference.fitting import Fitted, fit_layout
+from jaxols.inference.fitted import Fitted, fit_layout
 from jaxols.inference.status import Status
 from jaxols.inference.withholding import withheld
 from jaxols.layouts.grouped import ArraySource, Grouped, Labels
 from jaxols.layouts.scattered import Scattered
-from jaxols.runtime import chunks, memory
+from jaxols.runtime import chunks, memory, threads
 from jaxols.solver.state import Absorbed, Spec
 from jaxols.tables import cells
 from jaxols.tables.in_memory import InMemory
@@ -94,7 +94,7 @@ class Projected(InMemory):
             formula = coding.formula._replace(terms=coding.formula.instruments)
             theirs, values = coding._replace(formula=formula, products=coding.instruments), self.values
             origins = designs.origins_of(formula, values, self.groups.labels)
-            fillers.append(designs.Design(theirs, values, origins, self.groups.labels.codes).fill_regressors)
+            fillers.append(designs.DesignSource(theirs, values, origins, self.groups.labels.codes).fill_regressors)
             rounding[:0] = designs.spec_of(theirs, values).rounding[first:-1]
         found, start = np.zeros((len(rounding) + self.design.weighted, len(rows))), len(rounding) - self.spec.columns
 
@@ -104,7 +104,7 @@ class Projected(InMemory):
             for filler in fillers:
                 filler(at % len(self.frame), found[:, span])
 
-        list(chunks.in_parallel(fill, chunks.spans(len(rows), _PIECE_ROWS)))
+        list(threads.in_parallel(fill, chunks.spans(len(rows), _PIECE_ROWS)))
         return found, rounding
 
     def _ordered_layout(self, order: np.ndarray | None) -> Grouped:
@@ -185,7 +185,7 @@ class Projected(InMemory):
         residual = np.where(found.rank > 0, root_of(solution, solution.response.rss), np.nan)
         r2 = _share_explained(residual, within if self.absorption is None else self.absorption.norms[:, -1])
         with np.errstate(divide="ignore"):
-            found = found._replace(r2=r2, odds=r2 / (1 - r2))
+            found = found._replace(r2=r2, ess_over_rss=r2 / (1 - r2))
         rank = solution.design.absorbed.rank.astype(int)
         self.findings = Findings(_share_explained(residual, within), rank, first_stages)
         fitted = fitted._replace(estimates=found if self.coding.terms else _without_terms(found), state=solution)

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.arrays.ols import ols
+from jaxols.api.ols import ols
 from jaxols.runtime import chunks, memory
-from jaxols.runtime.context import Array, eagerly, platform
+from jaxols.runtime.context import Array, eager_x64, platform
 from jaxols.theory.identities import IDENTITIES, Gap
 from jaxols.theory.notation import is_narrow, is_single, working_dtype
 from jaxols.theory.problem import Case, pose
@@ -83,7 +83,7 @@ class Examination:
         self._precision = np.dtype(np.float32 if single else np.float64)
         if coef is not None and is_narrow(coef):
             self._precision = np.dtype(np.float32)
-        with eagerly():
+        with eager_x64():
             self._dtype = working_dtype(single, platform())
         emulated = 2.0**-46 if platform() == "tpu" else 0.0  # float64 is a pair of float32s there
         self._eps = [

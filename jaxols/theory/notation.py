@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxols.arrays import inputs
 from jaxols.runtime import memory
-from jaxols.runtime.context import Array, Tree, computing, is_traced, x64_enabled
+from jaxols.runtime.context import Array, Tree, is_traced, precision_for, x64_enabled
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import LabelledAxes, check_aligned
-from jaxols.runtime.outputs import Delivery
+from jaxols.runtime.outputs import OutputFormat
 
 # A symbol has the same axes in every formula: n rows and k terms.
 _AXES = {"X": "nk", "x": "n", "y": "n", "v": "n", "beta": "k", "coef": "k", "a": "k", "b": "k", "A": "kk", "sigma": ""}
@@ -105,8 +105,8 @@ def formula(function: Callable[..., Tree]) -> Callable[..., Tree]:
                 "JAX's x64 mode is off. Run the whole transform inside `with jax.enable_x64(True):`, "
                 "or pass float32 arrays."
             )
-        deliver = Delivery.for_inputs([v for v in given.values() if isinstance(v, jax.Array)] + typed, single)
-        with computing(arrays):
+        deliver = OutputFormat.for_inputs([v for v in given.values() if isinstance(v, jax.Array)] + typed, single)
+        with precision_for(arrays):
             platform = inputs.platform_of(*arrays.values())
             dtype = working_dtype(single, platform)
             if platform == "cpu" and not is_traced(arrays):

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.arrays.ols import ols
+from jaxols.api.ols import ols
 from jaxols.runtime import memory
 from jaxols.runtime.chunks import spans
-from jaxols.runtime.context import Array, eagerly
-from jaxols.runtime.outputs import Delivery
+from jaxols.runtime.context import Array, eager_x64
+from jaxols.runtime.outputs import OutputFormat
 from jaxols.theory.checking import on_device_of, on_host
 from jaxols.theory.geometry import fitted
 from jaxols.theory.notation import batch_shape, is_single
@@ -83,9 +83,9 @@ def simulate(
         raise ValueError(f"draws must be at least 1, not {draws}")
     design, truth, sigma = checked_model(X, beta, sigma)
     memory.check_fits(len(truth), draws, designs=1, advice="Use fewer draws.")
-    deliver = Delivery.for_inputs(X, is_single(on_host(X=X)["X"]))
+    deliver = OutputFormat.for_inputs(X, is_single(on_host(X=X)["X"]))
     length = min(draws, max(1, _VALUES_AT_ONCE // len(design)))
-    with on_device_of(X), eagerly():
+    with on_device_of(X), eager_x64():
         mean = fitted(truth, design)
         parts = [
             _estimates(design, _responses(errors, length, seed, chunk, mean, sigma), truth)

@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxols
 from jaxols import distributions, theory
-from jaxols.runtime.context import eagerly
+from jaxols.runtime.context import eager_x64
 
 x = np.arange(8.0)
 
@@ -317,7 +317,7 @@ def test_case_66_strict_promotion(rng, transform):
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_case_66_labels_with_a_batch_axis_of_their_own(rng, transform):
     X, y, labels = rng.normal(size=(40, 2)), rng.normal(size=40), rng.integers(6, size=(3, 40))
-    with eagerly():
+    with eager_x64():
         got = transform(lambda X, y, g: jaxols.ols(X, y, cov=jaxols.Cluster(g)).std_error)(X, y, labels)
     close(got, [statsmodels_fit(X, y, cov_type="cluster", cov_kwds={"groups": g}).bse for g in labels])
 

@@ -11,7 +11,7 @@ from limits import run_capped
 
 import jaxols
 from jaxols import distributions, theory
-from jaxols.inference.statistics import PER_FIT, PER_TERM
+from jaxols.results.statistics import PER_FIT, PER_TERM
 
 CALLS = {
     "batch": lambda X, y, w, g: jaxols.ols(X, y, w),

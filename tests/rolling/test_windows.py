@@ -2,7 +2,7 @@
 
 import datetime
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +10,7 @@ from helpers import KINDS, as_kind, close, exact_fit
 from scipy import stats
 
 import jaxols
-from jaxols.layouts.rolling import fitting
+from jaxols.layouts.rolling import attempts
 from jaxols.runtime import chunks
 
 
@@ -120,7 +120,7 @@ def chunking(request, monkeypatch):
     if "many" in request.param:
         monkeypatch.setattr(chunks, "chunk_bytes", lambda: 2**14)
     if "precision" in request.param:
-        monkeypatch.setattr(fitting._Roller, "mostly_fails", lambda *_: True)
+        monkeypatch.setattr(attempts._Roller, "mostly_fails", lambda *_: True)
 
 
 @pytest.mark.usefixtures("chunking")
@@ -167,8 +167,8 @@ def test_ill_conditioned_windows_are_not_each_refitted(rng, monkeypatch, window)
     table = series(rng, 2000)
     table["z"] = table.x + 1e-4 * rng.normal(size=2000)
     table["y"] = table.x + table.z + 1e-4 * table.y
-    refitted, solved = [], fitting._Roller.solved
-    monkeypatch.setattr(fitting._Roller, "solved", lambda self, at: refitted.extend(at) or solved(self, at))
+    refitted, solved = [], attempts._Roller.solved
+    monkeypatch.setattr(attempts._Roller, "solved", lambda self, at: refitted.extend(at) or solved(self, at))
     fit = jaxols.rolling("y ~ x + z + I(x - z)", table, window=window, min_obs=10)
     assert len(refitted) < 50 and np.isnan(fit.coef[:, 3]).all()
     want = np.array(

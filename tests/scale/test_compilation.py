@@ -9,7 +9,7 @@ import pytest
 import jaxols
 from jaxols.runtime.unrolling import MOST_COLUMNS, unrolled
 from jaxols.solver import updates
-from jaxols.solver.state import FirstPass, Frame, Spec, Sums
+from jaxols.solver.state import FirstPass, Scaling, Spec, Sums
 
 _compilations = []
 jax.monitoring.register_event_duration_secs_listener(
@@ -47,7 +47,7 @@ def test_the_widest_unrolled_algebra_stays_in_a_few_kernels(x64):
     """When XLA stops fusing, it makes over a hundred, and takes seconds to compile them."""
     size, fits = MOST_COLUMNS, 1024
     line, lines = np.ones(fits), np.ones((size, fits))
-    first = FirstPass(Frame(lines), Sums(np.ones((size * (size + 1) // 2, fits)), line, line, lines, line))
-    kernel = unrolled(partial(updates.start, Spec(True, (0.0,) * size, "cpu")), size)
+    first = FirstPass(Scaling(lines), Sums(np.ones((size * (size + 1) // 2, fits)), line, line, lines, line))
+    kernel = unrolled(partial(updates.solve_and_plan_recentring, Spec(True, (0.0,) * size, "cpu")), size)
     with jax.default_device("cpu"):
         assert 0 < jax.jit(kernel).lower(first).compile().as_text().count(" fusion(") < 60

@@ -4,7 +4,7 @@ import datetime
 import decimal
 import pickle
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxols import theory
-from jaxols.runtime.context import eagerly, x64_enabled
+from jaxols.runtime.context import eager_x64, x64_enabled
 
 RNG = np.random.default_rng(1)
 X, Y, BETA = RNG.normal(size=(2, 9, 3)), RNG.normal(size=(2, 9)), RNG.normal(size=(2, 3))
@@ -99,7 +99,7 @@ def test_transforms_in_float32():
 
 
 def test_transforms_in_float64():
-    with eagerly():
+    with eager_x64():
         found = jax.jit(jax.jacrev(theory.qr_solution, 1))(X[0], Y[0])
     assert_allclose(found, np.linalg.pinv(X[0]), rtol=1e-11)
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxols.runtime.context import eagerly
+from jaxols.runtime.context import eager_x64
 from jaxols.theory import calculus, expansion, geometry, simple, solutions
 from jaxols.theory.identities import IDENTITIES
 from jaxols.theory.problem import Case, pose
@@ -42,7 +42,7 @@ def problem():
     rng = np.random.default_rng(4)
     X, y = rng.normal(size=(20, 3)), rng.normal(size=20)
     coef, eps = np.linalg.lstsq(X, y)[0], np.finfo(float).eps
-    with eagerly():
+    with eager_x64():
         return jax.jit(pose)(Case(X, y, np.ones(20, bool), coef, coef), eps, eps)
 
 
@@ -56,7 +56,7 @@ def test_identity_notices_a_wrong_formula(name, problem, monkeypatch):
         monkeypatch.setattr(module, function, lambda *a: jax.tree.map(lambda r: r + 1e-6, formula(*a)))
         return right, IDENTITIES[name](problem)
 
-    with eagerly():
+    with eager_x64():
         right, wrong = jax.tree.map(float, jax.jit(gaps)(problem))
     assert right.error <= right.tolerance < 1e-12
     assert wrong.error > wrong.tolerance

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.estimators.absorbing.cells import Cells
-from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, eagerly, host_options, platform
-from jaxols.runtime.unrolling import stored
+from jaxols.runtime import buffers, chunks, threads
+from jaxols.runtime.context import Array, eager_x64, host_options, platform
+from jaxols.runtime.counting import ceil_div
+from jaxols.runtime.unrolling import materialise
 from jaxols.solver.blocks import sum_rows
 
 WIDTH = 4
@@ -51,7 +52,7 @@ def _sweep_chunk(
     for j, values in enumerate(chunk.values):
         removed = [_at(table, codes, j) for table, codes in zip(effects, chunk.codes, strict=False)]
         left.append(jnp.where(chunk.weights > 0, reduce(jnp.subtract, removed, values - _at(shift, chunk.fit, j)), 0))
-    left = stored(left)
+    left = materialise(left)
     for j, values in enumerate(left):
         weighted.append(chunk.weights * values)
         squares.append(chunk.weights * (values * _at(scale, chunk.fit, j)) ** 2)
@@ -73,7 +74,7 @@ def _room(count: int) -> int:
 
 
 def _padded(table: np.ndarray) -> np.ndarray:
-    (found,) = chunks.allocate([((_room(len(table)), table.shape[1]), table.dtype)], zeroed=False)
+    (found,) = buffers.allocate([((_room(len(table)), table.shape[1]), table.dtype)], zeroed=False)
     found[: len(table)] = table
     return found
 
@@ -97,14 +98,14 @@ class Sweeper(NamedTuple):
         width, rows = values.shape
         length = 2**10 if rows <= 2**13 else 2**15 if platform() == "cpu" else 2**20
         counts = Totals([] if effects else [len(cells.fit) for cells in self.factors], len(scale), len(scale))
-        with eagerly():
+        with eager_x64():
             tables = jax.device_put(jax.tree.map(_padded, (shift, scale, effects)))
 
         def work(part: slice) -> Totals:
-            block = chunks.staging("swept values", (width + 1, length), float)
-            codes = chunks.staging("swept codes", (len(self.factors) + 1, length), np.int32)
+            block = buffers.staging("swept values", (width + 1, length), float)
+            codes = buffers.staging("swept codes", (len(self.factors) + 1, length), np.int32)
             chunk, block[-1], codes[-1] = _Chunk(block[:-1], block[-1], codes[-1], list(codes[:-1])), 1, 0
-            with eagerly():
+            with eager_x64():
                 totals = jax.tree.map(lambda count: jnp.zeros((_room(count), WIDTH)), counts)
                 for start in range(part.start, part.stop, length):
                     span = slice(start, min(start + length, part.stop))
@@ -114,9 +115,9 @@ class Sweeper(NamedTuple):
                         target[span] = np.asarray(column)[: span.stop - start]
             return jax.tree.map(lambda total, count: np.asarray(total)[:count, :width], totals, counts)
 
-        parts = chunks.spans(rows, length * max(1, -(-rows // (length * chunks.free_threads()))))
+        parts = chunks.spans(rows, length * max(1, ceil_div(rows, length * threads.free_threads())))
         with np.errstate(all="ignore"):  # a fit that overflows is found by its sums
-            return reduce(partial(jax.tree.map, np.add), chunks.in_parallel(work, parts))
+            return reduce(partial(jax.tree.map, np.add), threads.in_parallel(work, parts))
 
     def _stage(self, chunk: _Chunk, values: np.ndarray, span: slice, has_one_fit: bool) -> None:
         size = span.stop - span.start

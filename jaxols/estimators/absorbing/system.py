@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxols.estimators.absorbing.cells import Cells
 from jaxols.layouts.runs import index_type, is_sorted
-from jaxols.runtime import chunks
+from jaxols.runtime import chunks, threads
+from jaxols.runtime.counting import ceil_div
 
 TOLERANCE = 1e-12
 """What the effects may still explain of a column, as a share of its norm."""
@@ -41,7 +42,7 @@ def _dense_pair_weights(left: Cells, right: Cells, weights: np.ndarray | None) -
         pairs += right.codes[rows]
         found[cells].reshape(-1)[:] = np.bincount(pairs, None if weights is None else weights[rows], found[cells].size)
 
-    list(chunks.in_parallel(fill, chunks.spans(len(found), _CACHED_CELLS if is_in_order else len(found))))
+    list(threads.in_parallel(fill, chunks.spans(len(found), _CACHED_CELLS if is_in_order else len(found))))
     return found
 
 
@@ -101,7 +102,7 @@ class System:
             sums = reduce(np.add, (_rows_of(link, span) @ part for link, part in zip(self._links, parts, strict=True)))
             return sums / self.first_sizes[span]
 
-        return np.concatenate(list(chunks.in_parallel(means, chunks.spans(len(self.first_sizes), _CACHED_CELLS))))
+        return np.concatenate(list(threads.in_parallel(means, chunks.spans(len(self.first_sizes), _CACHED_CELLS))))
 
     def from_first(self, effects: np.ndarray) -> np.ndarray:
         """The sums, in the other factors' cells, of the first factor's `effects`."""
@@ -120,8 +121,8 @@ class System:
     def _pieces(self) -> list[tuple[np.ndarray, list[Matrix]]]:
         """The first factor's sizes and the wide links, cut up for the threads."""
         links, count = [self._links[j] for j in self._wide], len(self.first_sizes)
-        threads = chunks.free_threads() if sum(link.size for link in links) > _MANY_PAIRS else 1
-        spans = chunks.spans(count, -(-count // threads))
+        workers = threads.free_threads() if sum(link.size for link in links) > _MANY_PAIRS else 1
+        spans = chunks.spans(count, ceil_div(count, workers))
         return [(1 / self.first_sizes[span], [_rows_of(link, span) for link in links]) for span in spans]
 
     def _times(self, effects: np.ndarray) -> np.ndarray:
@@ -132,7 +133,7 @@ class System:
             means *= piece[0]
             return [link.T @ means for link in piece[1]]
 
-        for sums in chunks.in_parallel(through_first, self._pieces) if self._wide else ():
+        for sums in threads.in_parallel(through_first, self._pieces) if self._wide else ():
             for j, values in zip(self._wide, sums, strict=True):
                 found[self._spans[j]] -= values
         for blocks, sign in ((self._crossings, 1), (self._formed, -1)):

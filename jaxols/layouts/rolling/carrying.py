@@ -8,10 +8,10 @@ import numpy as np
 from jaxols.layouts.rolling import sums
 from jaxols.layouts.rolling.chunked import Chunked, without_decay
 from jaxols.layouts.rolling.sums import Blocks, Sum
-from jaxols.runtime import chunks
-from jaxols.runtime.context import Array, Tree, bind
+from jaxols.runtime import chunks, threads, trees
+from jaxols.runtime.context import Array, Tree, cached_partial
 from jaxols.solver import passes, small
-from jaxols.solver.state import Frame, Rows
+from jaxols.solver.state import Rows, Scaling
 
 _SHORT_PIECE = 2**11
 
@@ -52,7 +52,7 @@ def _packed(gram: Array) -> Array:
 def _carried_terms(decays: bool, rows: Rows, blocks: Blocks) -> list[Array]:
     """The sums that `decay_powers` lists."""
     rows, decay = without_decay(rows) if decays else (rows, None)
-    z, weights = passes.values_in(blocks.frame, rows), passes.weights_in(Frame(), rows)
+    z, weights = passes.values_in(blocks.scaling, rows), passes.weights_in(Scaling(), rows)
     attempts, sums = [z] if blocks.upper is None else [z, z.times(blocks.upper)], []
     for block in attempts:
         gram, magnitude = block.gram(weights, block.apply(jnp.abs))
@@ -67,11 +67,11 @@ def _carried_terms(decays: bool, rows: Rows, blocks: Blocks) -> list[Array]:
 def _plain(rows: Chunked, blocks: Blocks, pieces: _Pieces) -> dict[int, list[Sum]]:
     edges, age, is_head = rows.windows.edges, rows.windows.age, pieces.side == "head"
     decays = age is not None
-    # A suffix serves the windows of the next block, and has their frame and the age of their first row.
+    # A suffix serves the windows of the next block, and has their scaling and the age of their first row.
     aged_at = np.maximum(pieces.stop - 1, 0) if is_head else edges[pieces.block + 1]
-    frames = chunks.cut(blocks, np.minimum(pieces.block + (not is_head), len(edges) - 2), len(pieces.block))
+    scalings = trees.take_fits(blocks, np.minimum(pieces.block + (not is_head), len(edges) - 2), len(pieces.block))
     layout = rows.layout(pieces.start, pieces.stop, aged_at, decays)
-    totals = [total.T for total in layout.total(bind(_carried_terms, decays), frames)]
+    totals = [total.T for total in layout.total(cached_partial(_carried_terms, decays), scalings)]
     with np.errstate(all="ignore"):
         for j in np.flatnonzero(pieces.continues)[:: pieces.step]:
             decay = 1 if age is None or not is_head else np.exp2(age[aged_at[j - 1]] - age[aged_at[j]])
@@ -91,11 +91,11 @@ def _precise(rows: Chunked, blocks: Blocks, pieces: _Pieces, jobs: np.ndarray) -
         start, size = pieces.start[j], pieces.stop[j] - pieces.start[j]
         length = min(rows.length, _SHORT_PIECE) if size <= _SHORT_PIECE else rows.length
         ranges = [(start + span.start, start + span.stop) for span in chunks.spans(size, length)][:: pieces.step]
-        kernel = bind(sums.side_totals, rows.spec)
+        kernel = cached_partial(sums.side_totals, rows.spec)
         return [chunks.run(kernel, rows.side(pieces.side, *own, blocks, length)[0]) for own in ranges]
 
     found: dict[int, list[Sum]] = {}
-    for j, parts in zip(needed, chunks.in_parallel(totals_of, list(needed)), strict=True):
+    for j, parts in zip(needed, threads.in_parallel(totals_of, list(needed)), strict=True):
         total: Tree = found[j - pieces.step] if pieces.continues[j] else None
         for own, keep in parts:
             total = own if total is None else chunks.run(sums.chained, total, own, keep)

@@ -13,7 +13,7 @@ from jaxols.layouts.grouped import Grouped, Source
 from jaxols.layouts.rolling.sums import STEPS, Blocks, Side
 from jaxols.layouts.rolling.windows import Windows
 from jaxols.layouts.runs import Runs
-from jaxols.runtime import chunks
+from jaxols.runtime import buffers, chunks, trees
 from jaxols.runtime.context import Array
 from jaxols.solver import passes, small
 from jaxols.solver.state import Rows, Solution, Spec
@@ -46,8 +46,8 @@ def without_decay(rows: Rows) -> tuple[Rows, Array]:
 
 def _decay_terms(rows: Rows, solution: Solution) -> DecaySums:
     rows, decay = without_decay(rows)
-    design = passes.values_in(solution.frame, rows).without_last().times(solution.design.upper)
-    gram, total, squared = design.gram(passes.weights_in(solution.frame, rows) * decay, decay, decay**2)
+    design = passes.values_in(solution.scaling, rows).without_last().times(solution.design.upper)
+    gram, total, squared = design.gram(passes.weights_in(solution.scaling, rows) * decay, decay, decay**2)
     return DecaySums(small.unpack(gram), total, squared)
 
 
@@ -150,7 +150,7 @@ class Chunked:
         positions = np.arange(high - 1, low - 1, -1) if is_tail else np.arange(low, high)
 
         def staged(part: object, lead: tuple[int, ...]) -> np.ndarray:
-            return chunks.staging((name, part), (*lead, length), float)
+            return buffers.staging((name, part), (*lead, length), float)
 
         def per_row(part: object, array: np.ndarray) -> np.ndarray:
             buffer = staged(part, array.shape[:-1])
@@ -196,6 +196,6 @@ class Chunked:
         return (
             head,
             tail,
-            chunks.padded((start[-1] - start).astype(np.int32), self.length),
-            chunks.padded(gain, self.length),
+            trees.padded((start[-1] - start).astype(np.int32), self.length),
+            trees.padded(gain, self.length),
         )

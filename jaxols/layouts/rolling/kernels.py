@@ -11,8 +11,8 @@ from jaxols.inference.estimates import Estimates, estimate
 from jaxols.inference.status import Status
 from jaxols.layouts.rolling import sums
 from jaxols.layouts.rolling.sums import Blocks, Side, Sum
-from jaxols.runtime.context import Array, Tree, bind
-from jaxols.runtime.unrolling import stored, unrolled
+from jaxols.runtime.context import Array, Tree, cached_partial
+from jaxols.runtime.unrolling import materialise, unrolled
 from jaxols.solver import passes, precise, small, updates
 from jaxols.solver.state import FirstPass, Solution, Spec, Sums, Todo
 
@@ -44,11 +44,11 @@ def estimates(spec: Spec, solution: Solution, decayed: DecaySums | None, extras:
 def _from_totals(spec: Spec, totals: list[Array], blocks: Blocks, extras: Extras) -> Estimates:
     """`totals` are the windows' sums, as `sums.decay_powers` lists them."""
     gram, *rest = totals
-    first = FirstPass(blocks.frame, Sums(gram, extras.nobs, None, small.diagonal(small.unpack(gram)), None))
-    solution = updates.judge(spec, first)
+    first = FirstPass(blocks.scaling, Sums(gram, extras.nobs, None, small.diagonal(small.unpack(gram)), None))
+    solution = updates.solve_first_pass(spec, first)
     factor = solution.design.upper  # from the columns that were summed to orthogonal ones
     if blocks.upper is not None:
-        solution, factor = updates.restart(spec, first, solution.todo, blocks.upper, rest.pop(0))
+        solution, factor = updates.solve_with_borrowed_factor(spec, first, solution.todo, blocks.upper, rest.pop(0))
     decayed = None
     if rest:
         decay, squared_decay, gram = rest
@@ -60,21 +60,21 @@ def _from_totals(spec: Spec, totals: list[Array], blocks: Blocks, extras: Extras
 def _from_precise_totals(spec: Spec, totals: list[Sum], blocks: Blocks, extras: Extras) -> Estimates:
     gram, *rest = totals
     other = rest[-1].map(small.unpack) if rest else None
-    solution, other = precise.solve(spec, blocks.frame, extras.nobs, gram.map(small.unpack), other)
+    solution, other = precise.solve(spec, blocks.scaling, extras.nobs, gram.map(small.unpack), other)
     return estimates(spec, solution, DecaySums(other, rest[0][0], rest[1][0]) if rest else None, extras)
 
 
 def from_sums(
     spec: Spec, head: Side, tail: Side | None, at: Array, gain: Array, carried: Tree, extras: Extras
 ) -> Estimates:
-    totals = stored(sums.window_sums(spec, head, tail, carried, at, gain))
+    totals = materialise(sums.window_sums(spec, head, tail, carried, at, gain))
     function = _from_precise_totals if head.blocks.is_precise else _from_totals
-    return unrolled(bind(function, spec), spec.columns)(totals, head.blocks, extras)
+    return unrolled(cached_partial(function, spec), spec.columns)(totals, head.blocks, extras)
 
 
 def upper_from(spec: Spec, solution: Solution, anchor: Array) -> Array:
     """A solution's U for columns that are shifted by `anchor`. If it was rescaled or failed, the identity."""
-    upper, (shift, scale, _) = passes.full_upper(solution), solution.frame
+    upper, (shift, scale, _) = passes.full_upper(solution), solution.scaling
     if spec.intercept:
         upper = small.with_first(upper[0] + small.total((anchor - shift)[:, None] * upper), upper)
     sound = (scale == 1).all(0) & (solution.todo == Todo.NOTHING)

@@ -14,12 +14,12 @@ import numpy as np
 from jax import lax
 
 from jaxols.runtime.context import Array, OptionalArray, Tree
-from jaxols.runtime.unrolling import stored
+from jaxols.runtime.unrolling import materialise
 from jaxols.solver import pairs, small
 from jaxols.solver.compensated import two_sum
 from jaxols.solver.pairs import Pair
 from jaxols.solver.precise import LEAST_SQUARE
-from jaxols.solver.state import Frame, Spec
+from jaxols.solver.state import Scaling, Spec
 
 STEPS = 16
 """A chunk is summed as lanes of this many rows, side by side."""
@@ -32,7 +32,7 @@ Sum: TypeAlias = Array
 class Blocks:
     """How each block's windows are summed, with the blocks last."""
 
-    frame: Frame  # only sums in twice the precision may have scales
+    scaling: Scaling  # only sums in twice the precision may have scales
     upper: OptionalArray = None  # (k, k, blocks): a U for a second attempt
     is_precise: bool = field(default=False, metadata={"static": True})
 
@@ -98,7 +98,7 @@ def _precise_products(z: Pair, weighted: Pair) -> Pair:
 
 def _plain_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Array], _Terms]]:
     """Each attempt's Gram matrix, and the last one's design with its weights times a further decay."""
-    z, upper = jnp.where(side.weights > 0, values - side.blocks.frame.shift, 0), side.blocks.upper
+    z, upper = jnp.where(side.weights > 0, values - side.blocks.scaling.shift, 0), side.blocks.upper
     attempts = [z] if upper is None else [z, small.matvec(small.transpose(upper), z)]
     grams = [_Terms(_products, (columns, side.weights), side.keep) for columns in attempts]
     return grams, lambda decay: _Terms(_plain_products, (attempts[-1][:-1], side.weights * decay), side.keep**2)
@@ -106,7 +106,7 @@ def _plain_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Arr
 
 def _precise_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Array], _Terms]]:
     """As `_plain_terms`, from the unrounded differences of the values and the shift."""
-    (shift, scale, weight_scale), is_used = side.blocks.frame, side.weights > 0
+    (shift, scale, weight_scale), is_used = side.blocks.scaling, side.weights > 0
     weights = side.weights
     if scale is not None:
         values, shift, weights = values * scale, shift * scale, jnp.where(is_used, weights * weight_scale, 0)
@@ -148,8 +148,8 @@ def _running(decays: bool, terms: _Terms, carried: Sum | None) -> tuple[Sum, Sum
     (totals, through), (sums, reach) = lax.scan(add_row, (empty, jnp.ones(lanes, terms.keep.dtype)), rows)
     carried = jax.tree.map(lambda a: a[:, 0], empty) if carried is None else carried
     last, before = lax.scan(add_lane, carried, (jax.tree.map(jnp.transpose, totals), through))
-    sums = stored(onto(jax.tree.map(jnp.transpose, before), reach[:, None], sums))
-    return jax.tree.map(lambda a: stored(jnp.moveaxis(a, 0, -1)).reshape(a.shape[1], -1), sums), last
+    sums = materialise(onto(jax.tree.map(jnp.transpose, before), reach[:, None], sums))
+    return jax.tree.map(lambda a: materialise(jnp.moveaxis(a, 0, -1)).reshape(a.shape[1], -1), sums), last
 
 
 def side_totals(spec: Spec, side: Side) -> tuple[list[Sum], list[Array]]:

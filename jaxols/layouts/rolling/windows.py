@@ -11,6 +11,7 @@ from jaxols.layouts.grouped import Labels
 from jaxols.layouts.rolling.calendar import Moments, earliest_ranks
 from jaxols.layouts.rolling.durations import Duration, as_duration
 from jaxols.layouts.runs import boundaries, index_type, ranks, runs_of
+from jaxols.runtime.counting import ceil_div
 
 _REMEMBERED = 300
 """Half-lives. Older rows count in `nobs` but not in the sums, where their weights, under 1e-90, would underflow."""
@@ -126,7 +127,7 @@ class _Timeline:
     def edges_by_rows(self, window: int) -> np.ndarray:
         """As `_edges_of` the windows `by_rows`, which need no search."""
         window = min(window, max(self.count, 1))
-        blocks = -(-self.sizes // window)
+        blocks = ceil_div(self.sizes, window)
         before = np.repeat(self.group_starts - (np.cumsum(blocks) - blocks) * window, blocks)
         return np.append(before + np.arange(len(before)) * window, self.count)
 

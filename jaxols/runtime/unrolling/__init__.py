@@ -14,7 +14,7 @@ import jax
 from jax import lax
 
 from jaxols.runtime.context import Tree, is_partitioned, usual_promotion
-from jaxols.runtime.unrolling.fusing import whole
+from jaxols.runtime.unrolling.fusing import keep_unfused
 from jaxols.runtime.unrolling.replay import Replay
 
 FEWEST_FITS = 512  # fewer are traced as this many, which tells their axis from any small one
@@ -30,7 +30,7 @@ def loop(count: int, step: Callable[[Any, Tree], Tree], state: Tree) -> Tree:
     return lax.fori_loop(0, count, step, state)
 
 
-def stored(tree: Tree) -> Tree:
+def materialise(tree: Tree) -> Tree:
     """Keeps XLA from computing `tree` again for each entry that uses it. Inside `unrolled` it never does."""
     return tree if getattr(_tracing, "active", False) else lax.optimization_barrier(tree)
 
@@ -45,7 +45,7 @@ def unrolled(function: Callable[..., Tree], columns: int) -> Callable[..., Tree]
         fits = max(leaf.shape[-1] for leaf in leaves)
         if columns > (MOST_COLUMNS if fits >= FEWEST_FITS else QUICK_COLUMNS) or is_partitioned(leaves):
             return function(*trees)
-        machine, trees = Replay(max(fits, FEWEST_FITS), fits), whole(trees)
+        machine, trees = Replay(max(fits, FEWEST_FITS), fits), keep_unfused(trees)
         trees = jax.tree.map(lambda leaf: machine.widened(leaf) if leaf.shape[-1] == fits else leaf, trees)
         before, _tracing.active = getattr(_tracing, "active", False), True
         try:

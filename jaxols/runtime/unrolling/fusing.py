@@ -120,7 +120,7 @@ class _Reductions(_Lines):
                     node.stored = array, index
 
 
-def whole(tree: Tree) -> Tree:
+def keep_unfused(tree: Tree) -> Tree:
     """Inputs for a graph. On a CPU each stays one array, and so counts as one value of a loop."""
     return lax.optimization_barrier(tree) if platform() == "cpu" else tree
 

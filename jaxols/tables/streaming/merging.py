@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.runtime.chunks import cut, each, padded
-from jaxols.runtime.context import Array, Tree, bind
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, Tree, cached_partial
+from jaxols.runtime.trees import padded, take_fits
 from jaxols.solver import small
-from jaxols.solver.state import FirstPass, Spec, Sums
-from jaxols.solver.state import Frame as SolverFrame
+from jaxols.solver.state import FirstPass, Scaling, Spec, Sums
 from jaxols.tables import frames, keys
 from jaxols.tables.frames import Frame
 
@@ -62,15 +62,15 @@ def _count(sums: Sums) -> Array:
 
 def _merge(spec: Spec, whole: FirstPass, bound: Array, part: FirstPass) -> tuple[FirstPass, Array]:
     """Add `part` to `whole`, in the shift of whichever first had rows. `bound` adds up the parts' own norms."""
-    shift = jnp.where(_count(whole.sums) > 0, whole.frame.shift, part.frame.shift)
-    gap = jnp.where(_count(part.sums) > 0, part.frame.shift - shift, 0)
+    shift = jnp.where(_count(whole.sums) > 0, whole.scaling.shift, part.scaling.shift)
+    gap = jnp.where(_count(part.sums) > 0, part.scaling.shift - shift, 0)
     gram = small.unpack(part.sums.gram)
     bound += small.diagonal(gram)
     gram += gap[:, None] * gram[0] + gram[0][:, None] * gap + gap[:, None] * gap * gram[0, 0]
     if part.sums.gram.ndim == 2:
         gram = jnp.stack([gram[pair] for pair in small.pairs(spec.columns)])
     moved = part.sums._replace(gram=gram, magnitude=part.sums.magnitude + jnp.abs(gap) * _count(part.sums))
-    return FirstPass(SolverFrame(shift), jax.tree.map(jnp.add, whole.sums, moved)), bound
+    return FirstPass(Scaling(shift), jax.tree.map(jnp.add, whole.sums, moved)), bound
 
 
 def _checked(spec: Spec, whole: FirstPass, bound: Array) -> FirstPass:
@@ -88,12 +88,16 @@ class FirstPasses:
 
     def add(self, fits: np.ndarray, part: FirstPass) -> None:
         if self._total is None:
-            self._total = jax.tree.map(lambda a: np.zeros((*a.shape[:-1], 2)), (part, part.frame.shift))
+            self._total = jax.tree.map(lambda a: np.zeros((*a.shape[:-1], 2)), (part, part.scaling.shift))
         self._total = grown(self._total, int(fits.max(initial=0)) + 1)
-        merged = each(bind(_merge, self.spec), *cut(self._total, fits, len(fits)), part, columns=self.spec.columns)
+        merged = map_fits(
+            cached_partial(_merge, self.spec), *take_fits(self._total, fits, len(fits)), part, columns=self.spec.columns
+        )
         for whole, values in zip(jax.tree.leaves(self._total), jax.tree.leaves(merged), strict=True):
             whole[..., fits] = values
 
     def result(self, fits: np.ndarray) -> FirstPass:
         total = grown(self._total, int(fits.max(initial=0)) + 1)
-        return each(bind(_checked, self.spec), *cut(total, fits, len(fits)), columns=self.spec.columns)
+        return map_fits(
+            cached_partial(_checked, self.spec), *take_fits(total, fits, len(fits)), columns=self.spec.columns
+        )

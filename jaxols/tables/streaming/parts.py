@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import jax
 
-from jaxols.runtime.chunks import in_parallel_lazily
 from jaxols.runtime.context import chosen_device
+from jaxols.runtime.threads import in_parallel_lazily
 from jaxols.tables.frames import Frame
 
 _WAVE = 64  # partitions whose results are held at once

@@ -16,13 +16,13 @@ from jaxols.formulas.parsing import Formula
 from jaxols.formulas.reach import NeedsWholeTable
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import Covariance
-from jaxols.inference.fitting import Fitted, fit_layout
+from jaxols.inference.fitted import Fitted, fit_layout
 from jaxols.layouts.grouped import gram_of_cells
 from jaxols.layouts.host import HostLayout
 from jaxols.messages import quoted
 from jaxols.runtime import memory
-from jaxols.runtime.chunks import collect
 from jaxols.runtime.context import Tree
+from jaxols.runtime.trees import collect
 from jaxols.solver.driver import Terms
 from jaxols.tables import keys
 from jaxols.tables.frames import Frame
@@ -162,7 +162,7 @@ class Streamed:
             for fits, part in self.parts.map(workers.first_pass, self._plan):
                 merged.add(fits, part)
             first = merged.result(np.arange(self.group_count * self._responses))
-        layout = _Layout(self.parts, self._plan, int(self.sizes.sum()), first.frame.shift)
+        layout = _Layout(self.parts, self._plan, int(self.sizes.sum()), first.scaling.shift)
         return fit_layout(layout, first, self.request.cov, self.units)
 
     def in_sequence(self) -> NoReturn:

@@ -11,7 +11,7 @@ from jaxols.formulas import coding as codings
 from jaxols.formulas import design as designs
 from jaxols.formulas.coding import Coding
 from jaxols.formulas.columns import any_absent
-from jaxols.formulas.design import Design, Origins
+from jaxols.formulas.design import DesignSource, Origins
 from jaxols.formulas.factors import Categorical, Factor, Numeric
 from jaxols.formulas.reach import Use
 from jaxols.formulas.rows import Learnt
@@ -19,8 +19,8 @@ from jaxols.formulas.values import Values
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.layouts.scattered import Scattered
 from jaxols.runtime import memory
-from jaxols.runtime.chunks import cut
 from jaxols.runtime.context import Tree, platform
+from jaxols.runtime.trees import take_fits
 from jaxols.solver.driver import Terms
 from jaxols.solver.state import FirstPass, Spec
 from jaxols.tables import keys, reading
@@ -71,7 +71,7 @@ def survey(reader: Reader, frame: Frame) -> Survey:
     if not levels and not origins:
         check_size = partial(memory.check_fits, fits=groups.labels.count * len(request.formula.responses))
         coding = codings.learn(request.formula, values.factors, levels, check_size)
-        design = Design(coding, values, origins, groups.labels.codes)
+        design = DesignSource(coding, values, origins, groups.labels.codes)
         first = Scattered.of(designs.spec_of(coding, values), design, design.fits(groups.labels)).first_pass()
     found = frame.take(request.by, groups.examples[: len(frame)])
     return Survey(
@@ -102,7 +102,7 @@ def _lay_out(plan: Plan, frame: Frame) -> _Part:
     if (groups < 0).any():
         raise ValueError("the data changed between two passes: it has a key that it did not have before")
     values = plan.reader.read(frame, Labels(groups, plan.groups))
-    design = Design(plan.coding, values, plan.origins, groups)
+    design = DesignSource(plan.coding, values, plan.origins, groups)
     codes, count = design.fits(Labels(groups, plan.groups))
     if plan.renumbered is not None:
         codes = np.r_[plan.renumbered, -1][codes]
@@ -123,7 +123,7 @@ def first_pass(plan: Plan, frame: Frame) -> tuple[np.ndarray, FirstPass]:
 def total(task: tuple[Plan, Terms, Tree], frame: Frame) -> tuple[int, np.ndarray, Tree]:
     plan, terms, state = task
     layout, fits, _ = _lay_out(plan, frame)
-    return len(frame), fits, layout.total(terms, cut(state, fits, len(fits)))
+    return len(frame), fits, layout.total(terms, take_fits(state, fits, len(fits)))
 
 
 def cluster_sums(task: tuple[Plan, Terms, Tree, tuple[str, ...]], frame: Frame) -> tuple[pa.Table, np.ndarray]:
@@ -132,7 +132,7 @@ def cluster_sums(task: tuple[Plan, Terms, Tree, tuple[str, ...]], frame: Frame) 
     layout, fits, values = _lay_out(plan, frame)
     count, levels = len(plan.coding.formula.responses), [values.labels[name] for name in names]
     labels = [Labels(np.tile(found.codes, count), len(found.labels)) for found in levels]
-    fit, rows, sums = layout.cluster_sums(scores, cut(state, fits, len(fits)), labels)
+    fit, rows, sums = layout.cluster_sums(scores, take_fits(state, fits, len(fits)), labels)
     columns = [fits[fit], *(found.labels.take(label.codes[rows]) for found, label in zip(levels, labels, strict=True))]
     return pa.table(columns, [str(i) for i in range(len(columns))]), sums
 
@@ -141,5 +141,5 @@ def per_row(task: tuple[Plan, Terms, Tree], frame: Frame) -> tuple[Frame, Tree]:
     plan, terms, state = task
     layout, fits, _ = _lay_out(plan, frame)
     count = len(plan.coding.formula.responses)
-    results = layout.map(terms, cut(state, fits, len(fits)), count * len(frame))
+    results = layout.map(terms, take_fits(state, fits, len(fits)), count * len(frame))
     return frame.take(plan.reader.request.by, None), jax.tree.map(lambda a: a.reshape(count, -1), results)

@@ -7,31 +7,17 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.arrays import inputs
-from jaxols.arrays.description import Notes, what_was_found
 from jaxols.arrays.units import as_ticks, exact_floats
-from jaxols.inference.fitting import Fitted
-from jaxols.inference.statistics import Statistics
+from jaxols.inference.fitted import Fitted
 from jaxols.layouts.grouped import ArraySource, Labels
-from jaxols.layouts.rolling.fitting import fit_windows
+from jaxols.layouts.rolling.attempts import fit_windows
 from jaxols.layouts.rolling.windows import Rule, Times, windows_of
-from jaxols.messages import counted
+from jaxols.results.array_windows import RollingStatistics
+from jaxols.results.description import Notes
 from jaxols.runtime import memory
-from jaxols.runtime.context import eagerly, is_traced, platform
+from jaxols.runtime.context import eager_x64, is_traced, platform
 from jaxols.runtime.intake import meanings
-from jaxols.runtime.outputs import Delivery
-
-
-class RollingStatistics(Statistics):
-    """The statistics of `ols`, for the window that ends at each row."""
-
-    _notes: Notes
-    _options: dict[str, Any]
-
-    def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
-        found = what_was_found(self._spec, self._notes, self._fitted.estimates)
-        phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}", options, *found]
-        return f"<jaxols rolling fits: {'; '.join(phrases)}>"
+from jaxols.runtime.outputs import OutputFormat
 
 
 def rolling_ols(
@@ -60,10 +46,10 @@ def rolling_ols(
         raise TypeError("rolling_ols does not work under jit, vmap or grad, as its windows depend on the data")
     data = inputs.read(X, y, weights, [] if time is None else [meanings.times("time", time)])
     shape, rows, spec = data.shape, data.rows, inputs.spec_for(data, intercept, False)
-    deliver, spec = Delivery.for_inputs(given, spec.single), spec._replace(platform=platform(), single=False)
+    output_format, spec = OutputFormat.for_inputs(given, spec.single), spec._replace(platform=platform(), single=False)
     fits = math.prod(shape) * rows
     memory.check_windows(spec.terms, fits, copied=fits * spec.columns)
-    with eagerly():
+    with eager_x64():
         X, y, units = exact_floats(data, spec)
 
     def flat(array: Any, dtype: Any = None) -> np.ndarray:
@@ -86,7 +72,7 @@ def rolling_ols(
     source, least = ArraySource(columns, weighted), rule.least_rows(spec.terms)
     found = fit_windows(spec, source, windows, None if complete.all() else complete, least, units)
 
-    result = RollingStatistics(spec, Fitted(found, None), (*shape, rows), deliver)
+    result = RollingStatistics(spec, Fitted(found, None), (*shape, rows), output_format)
     decay = {} if halflife is None else {"halflife": halflife}
     result.__dict__.update(_notes=Notes.of(data), _options={"window": window, **decay, "min_obs": least, "lag": lag})
     return result

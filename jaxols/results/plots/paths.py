@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxols.tables.display import labels
-from jaxols.tables.plots import choosing
-from jaxols.tables.plots.canvas import BLUE, literal, mark_zero, panels
+from jaxols.results.display import labels
+from jaxols.results.plots import choosing
+from jaxols.results.plots.canvas import BLUE, literal, mark_zero, panels
 
 _MOST_PATHS = 8
 _MOST_POINTS = 5_000

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from jaxols.formulas.columns import any_absent
-from jaxols.formulas.design import Design
+from jaxols.formulas.design import DesignSource
 from jaxols.formulas.reach import Use
 from jaxols.formulas.rows import Rows
 from jaxols.formulas.values import of_terms
 from jaxols.inference import linear
 from jaxols.inference.basis import Model
-from jaxols.inference.statistics import prediction
+from jaxols.inference.intervals import prediction
 from jaxols.layouts.grouped import Grouped, Labels
+from jaxols.results.effects import NewCells
 from jaxols.tables import intake, keys, panels, reading
-from jaxols.tables.effects import NewCells
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import check_column
 
@@ -39,7 +39,7 @@ def predict(
     values = of_terms(formula, Rows(frame, labels, timeline, use, dict(table.learnt)), table.coding.levels)
     count = len(formula.responses)
     origins = {f: o._replace(values=np.r_[o.values, 0]) for f, o in table.origins.items()}  # 0 for an unknown group
-    design = Design(table.coding, values, origins, groups)
+    design = DesignSource(table.coding, values, origins, groups)
     fits = np.where(groups[None] >= 0, groups.astype(np.int64) * count + np.arange(count)[:, None], -1)
     usable = fits if design.absent is None else np.where(design.absent, -1, fits)
     unseen = {"a group": groups < 0, "a level": design.unknown_level}
@@ -71,7 +71,7 @@ class _Stacked:
 
     weighted = False
 
-    def __init__(self, design: Design, cells: NewCells | None) -> None:
+    def __init__(self, design: DesignSource, cells: NewCells | None) -> None:
         self._design, self._cells = design, cells
 
     def fill(self, rows: Any, fits: np.ndarray, out: np.ndarray) -> None:

@@ -12,11 +12,12 @@ from jaxols.inference.covariance import HAC, Cluster
 from jaxols.inference.linear import Test
 from jaxols.inference.status import Status
 from jaxols.messages import counted
-from jaxols.tables.display import labels
-from jaxols.tables.display.document import Paragraph, Summary, Table
-from jaxols.tables.display.labels import number
-from jaxols.tables.projected_result import ProjectedFit
-from jaxols.tables.result import Labelled, TableFit
+from jaxols.results.display import labels
+from jaxols.results.display.document import Paragraph, Summary, Table
+from jaxols.results.display.labels import number
+from jaxols.results.labelled import Labelled
+from jaxols.results.projected_fit import ProjectedFit
+from jaxols.results.table_fit import TableFit
 
 _MOST_IN_FULL = 3  # fits that each get R's table
 _MOST_LISTED = 20  # fits that each get a row

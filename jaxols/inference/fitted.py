@@ -9,9 +9,10 @@ from jaxols.inference.basis import Meat, Model, Units
 from jaxols.inference.covariance import Covariance, RowLayout, meat_of
 from jaxols.inference.estimates import ROUGH, Estimates, estimate, estimate_at_once, with_p_values
 from jaxols.inference.status import Status
-from jaxols.runtime.chunks import cut, each, replace_fits
-from jaxols.runtime.context import Array, bind
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, cached_partial
 from jaxols.runtime.memory import ONE_MATRIX_COLUMNS
+from jaxols.runtime.trees import replace_fits, take_fits
 from jaxols.solver import driver
 from jaxols.solver.state import FirstPass, Solution, Spec
 
@@ -34,7 +35,9 @@ def solution_of(spec: Spec, state: State) -> Solution:
     if isinstance(state, FirstPass):
         return driver.solve(spec, state)
     whole, index = driver.solve(spec, state.first), state.fits
-    return replace_fits(whole, index, cut(whole, index, len(index)), solution_of(spec, state.state), len(whole.todo))
+    return replace_fits(
+        whole, index, take_fits(whole, index, len(index)), solution_of(spec, state.state), len(whole.todo)
+    )
 
 
 class Fitted(NamedTuple):
@@ -55,12 +58,14 @@ class Fitted(NamedTuple):
 def finish(layout: RowLayout, solution: Solution, weighted: bool, cov: Covariance, units: Units | None) -> Fitted:
     """Estimates from a solution that has had all its passes."""
     spec, model = layout.spec, Model(solution, meat_of(cov, layout, solution), units)
-    return Fitted(each(bind(estimate, spec, weighted), model, columns=spec.columns), solution, model.meat, units)
+    return Fitted(
+        map_fits(cached_partial(estimate, spec, weighted), model, columns=spec.columns), solution, model.meat, units
+    )
 
 
 def shortcut(spec: Spec, cov: Covariance) -> Callable[[FirstPass, Units | None], Estimates] | None:
     """The function from a first pass to estimates, if those may be all that a batch needs."""
-    return bind(estimate_at_once, spec) if cov == "classical" and spec.columns <= ONE_MATRIX_COLUMNS else None
+    return cached_partial(estimate_at_once, spec) if cov == "classical" and spec.columns <= ONE_MATRIX_COLUMNS else None
 
 
 def fit_layout(
@@ -72,7 +77,7 @@ def fit_layout(
         if 4 * np.count_nonzero(rough := driver.wants_trial(solution)) > len(rough):
             solution = driver.solve(layout.spec, driver.with_trial(layout, first, solution.response.coef, rough))
         return finish(layout, driver.settle(layout, solution), first.sums.log_weight is not None, cov, units)
-    found = each(function, first, units) if found is None else found
+    found = map_fits(function, first, units) if found is None else found
     (index,) = (found.status >= int(Status.UNSETTLED)).nonzero()
     if not len(index):
         return Fitted(found, first, None, units)
@@ -90,8 +95,8 @@ def _further(layout: RowLayout, first: FirstPass, units: Units | None, found: Es
 
 def _amended(layout: Any, first: FirstPass, units: Units | None, found: Estimates, index: np.ndarray) -> Fitted:
     """On the host, only the fits at `index` pay for more."""
-    some_first, some_units, before = cut((first, units, found), index, len(index))
+    some_first, some_units, before = take_fits((first, units, found), index, len(index))
     after, state, *_ = _further(layout.select(index), some_first, some_units, before)
-    after = each(with_p_values, after) if after.p_value is None else after
+    after = map_fits(with_p_values, after) if after.p_value is None else after
     found = replace_fits(found, index, before, after, len(found.status))
     return Fitted(found, Amended(first, index, cast(State, state)), None, units)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxols.tables.display import labels
-from jaxols.tables.plots import choosing
-from jaxols.tables.plots.canvas import BLUE, GREY, RED, literal, mark_zero, panels
-from jaxols.tables.plots.residuals import plot_residuals
+from jaxols.results.display import labels
+from jaxols.results.plots import choosing
+from jaxols.results.plots.canvas import BLUE, GREY, RED, literal, mark_zero, panels
+from jaxols.results.plots.residuals import plot_residuals
 
 _MOST_NAMED = 40
 _MOST_RANKED = 400

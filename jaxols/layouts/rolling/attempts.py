@@ -2,7 +2,7 @@
 
 1. Running sums.
 2. Running sums of columns that a neighbour's U has made nearly orthogonal: for a wide design, or if most windows fail.
-3. Running sums in twice the precision. Only a frame that does not suit a window can make those fail.
+3. Running sums in twice the precision. Only a scaling that does not suit a window can make those fail.
 4. The window's own rows. That costs its length, so it is for windows that are few or short.
 """
 
@@ -23,16 +23,16 @@ from jaxols.layouts.rolling.chunked import Chunked, sums_before
 from jaxols.layouts.rolling.kernels import Extras
 from jaxols.layouts.rolling.sums import Blocks
 from jaxols.layouts.rolling.windows import Windows
-from jaxols.runtime import chunks, memory
-from jaxols.runtime.context import Array, bind
+from jaxols.runtime import buffers, chunks, memory, threads, trees
+from jaxols.runtime.context import Array, cached_partial
 from jaxols.runtime.unrolling import MOST_COLUMNS, QUICK_COLUMNS
 from jaxols.solver import driver
-from jaxols.solver.state import Frame, Solution, Spec
+from jaxols.solver.state import Scaling, Solution, Spec
 
 _TRUSTED = 1e5  # a further attempt costs more than the first, so running sums may lose up to five digits
 _MANY_CHUNKS = 32
 _WIDE = 64  # columns, from which a window's matrix costs as much as many of its rows
-_MOST_FRAMES = 12
+_MOST_SCALINGS = 12
 _REFIT_VALUES = 2**22  # in the matrices of the windows that are refitted together
 _FEW_ROWS = 2**16  # refitting so many costs less than starting another attempt
 _SETUP_ROWS = 30  # a refit costs so many rows more than it has
@@ -58,22 +58,25 @@ class _Roller:
         nobs, log_weight = self.rows.usable(start, stop).astype(float), None
         if self.log_weights is not None:
             log_weight = self.log_weights[stop] - self.log_weights[start]
-        units = self.constants.units and chunks.cut(self.constants.units, self.windows.rows(at), length)
-        counts = chunks.cut((nobs, log_weight), slice(None), length)
+        units = self.constants.units and trees.take_fits(self.constants.units, self.windows.rows(at), length)
+        counts = trees.take_fits((nobs, log_weight), slice(None), length)
         return self.constants._replace(nobs=counts[0], log_weight=counts[1], units=units)
 
     def from_sums(self, blocks: Blocks, positions: np.ndarray | None) -> Iterator[tuple[slice, Estimates]]:
         """The estimates of each chunk that holds any of the `positions`, or of all."""
         rows = self.rows.shorter if blocks.is_precise else self.rows
         jobs = np.arange(len(rows.cuts) - 1) if positions is None else rows.chunks_of(positions)
-        before, kernel = carried(rows, blocks, jobs), bind(kernels.from_sums, self.spec._replace(trusted=_TRUSTED))
+        before, kernel = (
+            carried(rows, blocks, jobs),
+            cached_partial(kernels.from_sums, self.spec._replace(trusted=_TRUSTED)),
+        )
 
         def work(j: int) -> tuple[slice, Estimates]:
             low, high = rows.cuts[j : j + 2]
             extras = self.extras(np.arange(low, high), rows.length)
             return slice(low, high), chunks.run(kernel, *rows.sides(j, blocks), before[j], extras)
 
-        return chunks.in_parallel(work, list(jobs))
+        return threads.in_parallel(work, list(jobs))
 
     def solved(self, at: np.ndarray) -> Solution:
         layout = self.rows.layout(self.windows.start[at], at + 1, at)
@@ -105,15 +108,17 @@ class _Roller:
     def with_uppers(self, anchors: np.ndarray, failed: np.ndarray) -> Blocks:
         blocks, solution = self.solved_in_each_block(failed)
         upper = np.repeat(np.eye(len(anchors))[..., None], anchors.shape[-1], -1)
-        upper[..., blocks] = chunks.each(bind(kernels.upper_from, self.spec), solution, anchors[:, blocks])
-        return Blocks(Frame(anchors), upper)
+        upper[..., blocks] = chunks.map_fits(
+            cached_partial(kernels.upper_from, self.spec), solution, anchors[:, blocks]
+        )
+        return Blocks(Scaling(anchors), upper)
 
-    def with_own_frames(self, anchors: np.ndarray, failed: np.ndarray) -> Blocks:
+    def with_own_scalings(self, anchors: np.ndarray, failed: np.ndarray) -> Blocks:
         blocks, (design, response, _) = self.solved_in_each_block(failed)
-        shift, scale, weight_scale = frame = Frame(anchors.copy(), np.ones_like(anchors), np.ones_like(anchors[0]))
+        shift, scale, weight_scale = scaling = Scaling(anchors.copy(), np.ones_like(anchors), np.ones_like(anchors[0]))
         shift[:-1, blocks], scale[:-1, blocks], weight_scale[blocks] = design.shift, design.scale, design.weight_scale
         shift[-1, blocks], scale[-1, blocks] = response.shift, response.scale
-        return Blocks(frame, is_precise=True)
+        return Blocks(scaling, is_precise=True)
 
     def attempts(self, anchors: np.ndarray) -> list[_Attempt]:
         """The ways to sum again, in order."""
@@ -123,8 +128,8 @@ class _Roller:
             return [borrowing]
         # Wide algebra is matrix products in the working precision, but goes entry by entry in twice that.
         cost = (_SUMMING_ROWS if columns <= MOST_COLUMNS else _WIDE_PRECISE_ROWS) * columns
-        precise = [_Attempt(lambda _: Blocks(_frame_at(anchors), is_precise=True), cost)]
-        precise += [_Attempt(partial(self.with_own_frames, anchors), cost)] * _MOST_FRAMES
+        precise = [_Attempt(lambda _: Blocks(_scaling_at(anchors), is_precise=True), cost)]
+        precise += [_Attempt(partial(self.with_own_scalings, anchors), cost)] * _MOST_SCALINGS
         return precise if columns <= QUICK_COLUMNS else [borrowing, *precise]
 
     def mostly_fails(self, blocks: Blocks, cost: int) -> bool:
@@ -159,11 +164,11 @@ class _Roller:
             at = positions[start : start + at_once]
             solved = self.solved(at)
             inputs = solved, self.rows.decay_sums(at, solved), self.extras(at, len(at))
-            yield at, chunks.each(bind(kernels.estimates, self.spec), *inputs, columns=self.spec.columns)
+            yield at, chunks.map_fits(cached_partial(kernels.estimates, self.spec), *inputs, columns=self.spec.columns)
 
     def fit_from_rows(self, wanted: np.ndarray, nobs: np.ndarray) -> Estimates:
         wanted = wanted if len(wanted) else np.zeros(1, int)  # which shows what the estimates consist of
-        found = chunks.collect(self.from_rows(wanted), len(nobs))
+        found = trees.collect(self.from_rows(wanted), len(nobs))
         others = np.setdiff1d(np.arange(len(nobs)), wanted)
         _put(found, others, _no_fits(found)._replace(nobs=nobs[others]))
         return found
@@ -171,13 +176,13 @@ class _Roller:
     def fit_from_sums(self) -> Estimates:
         rows = self.rows
         # Each chunk holds on to the sums that reach into it, and each thread works on several for each of its rows.
-        matrices = 2 * len(rows.cuts) + 8 * rows.length * min(chunks.free_threads(), len(rows.cuts) - 1)
+        matrices = 2 * len(rows.cuts) + 8 * rows.length * min(threads.free_threads(), len(rows.cuts) - 1)
         memory.check_windows(self.spec.terms, rows.count, matrices=matrices)
         anchors = rows.anchors()
-        blocks, attempts = Blocks(Frame(anchors)), self.attempts(anchors)
+        blocks, attempts = Blocks(Scaling(anchors)), self.attempts(anchors)
         if self.mostly_fails(blocks, attempts[0].cost):
             blocks = self.better_start(anchors, attempts)
-        found = chunks.collect(self.from_sums(blocks, None), rows.count + 1)
+        found = trees.collect(self.from_sums(blocks, None), rows.count + 1)
         _put(found, np.array([rows.count]), _no_fits(found))
         failed = self.failing(found)
         while attempts and self.is_worth_summing(failed, attempts[0].cost):
@@ -198,13 +203,13 @@ class _Roller:
         return self.fit_from_sums()
 
 
-def _frame_at(anchors: np.ndarray) -> Frame:
+def _scaling_at(anchors: np.ndarray) -> Scaling:
     """Shifted by the anchors, and scaled by those that are too large or too small to square."""
     exponent = np.frexp(anchors)[1].clip(-1000, 1000)
     is_extreme = np.abs(exponent) > 200
     if not is_extreme.any():
-        return Frame(anchors)
-    return Frame(anchors, np.ldexp(1.0, np.where(is_extreme, -exponent, 0)), np.ones_like(anchors[0]))
+        return Scaling(anchors)
+    return Scaling(anchors, np.ldexp(1.0, np.where(is_extreme, -exponent, 0)), np.ones_like(anchors[0]))
 
 
 def _no_fits(like: Estimates) -> Estimates:
@@ -236,14 +241,14 @@ def fit_windows(
 
 
 def _by_row(values: np.ndarray, shown: Any) -> np.ndarray:
-    (result,) = chunks.allocate([((*values.shape[:-1], len(shown)), values.dtype)], zeroed=False)
+    (result,) = buffers.allocate([((*values.shape[:-1], len(shown)), values.dtype)], zeroed=False)
     jobs = [(line, span) for line in np.ndindex(values.shape[:-1]) for span in chunks.spans(len(shown), 2**20)]
 
     def take(job: tuple[tuple[int, ...], slice]) -> None:
         line, span = job
         values[line].take(shown[span], out=result[line][span], mode="wrap")
 
-    list((chunks.in_parallel if len(shown) > 2**16 else map)(take, jobs))
+    list((threads.in_parallel if len(shown) > 2**16 else map)(take, jobs))
     return result
 
 

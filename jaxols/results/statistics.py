@@ -1,23 +1,23 @@
 """The named statistics that every kind of result has."""
 
 import math
-from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.distributions import student
 from jaxols.inference import estimates, linear
 from jaxols.inference.basis import Model
-from jaxols.inference.fitting import Fitted
+from jaxols.inference.fitted import Fitted
+from jaxols.inference.intervals import critical_value, interval, t_value
 from jaxols.inference.multiple import adjusted
 from jaxols.messages import counted
-from jaxols.runtime import memory, safe
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, Tree, bind, computing, is_traced, on_device
-from jaxols.runtime.outputs import Delivery
+from jaxols.results.lazy import lazy
+from jaxols.runtime import memory
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, on_device, precision_for
+from jaxols.runtime.outputs import OutputFormat
 from jaxols.solver.state import Spec
 
 PER_TERM = ("coef", "std_error", "t_value", "p_value", "log_p_value")
@@ -36,78 +36,6 @@ class Contrast(NamedTuple):
     conf_high: Array
 
 
-class Prediction(NamedTuple):
-    fitted: Array
-    std_error: Array  # of the fitted value
-    low: Array
-    high: Array
-
-
-class lazy:
-    """A property that is computed once, unless the fit is traced."""
-
-    def __init__(self, compute: Any) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        value = self.compute(instance)
-        # A tracer from a transform inside the one that made the fit must not outlive it.
-        if not instance._traced:
-            instance.__dict__[self.name] = value
-        return value
-
-
-def check_level(level: float) -> None:
-    if not isinstance(level, jax.core.Tracer) and not (isinstance(level, Real | jax.Array) and 0 < level < 1):
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-
-
-def _quantile(level: Array, df: Array) -> Array:
-    return -student.quantile(*jnp.broadcast_arrays((1 - level) / 2, df.astype(level.dtype)))
-
-
-def critical_value(level: float, df: Array, dtype: np.dtype) -> Array:
-    """The t quantile for a two-sided interval. On the host, it is computed once for each distinct df."""
-    check_level(level)
-    if on_device((level, df)):
-        with computing((level, df)):
-            return each(_quantile, jnp.asarray(level, dtype).reshape(1), df)
-    whole = df.astype(np.intp)
-    if whole.max(initial=0) <= len(whole) and (df.dtype.kind != "f" or (whole == df).all()):
-        distinct = np.flatnonzero(np.bincount(whole))
-        table = np.zeros(whole.max(initial=0) + 1)
-        table[distinct] = each(_quantile, np.array([level]), distinct)
-        return table[whole]
-    distinct, position = np.unique(df, return_inverse=True)
-    return each(_quantile, np.array([level]), distinct)[position]
-
-
-def t_value(coef: Array, error: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return each(safe.divide, coef, error) if on_device(coef) else coef / error
-
-
-def interval(centre: Array, error: Array, critical: Array) -> tuple[Array, Array]:
-    with computing(centre), np.errstate(invalid="ignore"):
-        return centre - critical * error, centre + critical * error
-
-
-def prediction(fitted: Array, error: Array, sigma: Array, critical: Array, weights: Array, kind: str) -> Prediction:
-    """Intervals for the mean, or for a new observation, whose variance is σ² / weight."""
-    if kind not in ("confidence", "prediction"):
-        raise ValueError(f"interval must be 'confidence', 'prediction' or None, not {kind!r}")
-    xp: Any = jnp if on_device(fitted) else np
-    with computing(fitted), np.errstate(divide="ignore", invalid="ignore"):
-        noise = sigma if weights is None else sigma / xp.sqrt(weights)
-        width = error if kind == "confidence" else xp.hypot(error, noise)
-    return Prediction(fitted, error, *interval(fitted, width, critical))
-
-
 def check_restrictions(weights: Array) -> None:
     """Refuse a joint hypothesis, (restrictions, p, fits), that says something twice or contradicts itself."""
     if is_traced(weights) or weights.shape[-1] != 1:
@@ -123,14 +51,14 @@ def _widened(values: Array) -> Array:
     """A statistic as float64 unless it is traced, so that its p-value does not underflow."""
     if values.dtype != np.float32 or is_traced(values):
         return values
-    with computing(values):
+    with precision_for(values):
         return values.astype(np.float64)
 
 
 def _with_wide_p_value(test: linear.Test) -> linear.Test:
     if test.p_value.dtype != np.float32 or is_traced(test):
         return test
-    return test._replace(p_value=each(estimates.f_p_value, _widened(test.f_value), test.df_num, test.df_den))
+    return test._replace(p_value=map_fits(estimates.f_p_value, _widened(test.f_value), test.df_num, test.df_den))
 
 
 def _fits_first(shape: tuple[int, ...], array: Array) -> Array:
@@ -149,27 +77,29 @@ class Statistics:
     _spec: Spec
     _fitted: Fitted
     _shape: tuple[int, ...]
-    _deliver: Delivery
+    _format: OutputFormat
     _traced = False
 
-    def __init__(self, spec: Spec, fitted: Fitted, shape: tuple[int, ...], deliver: Delivery) -> None:
+    def __init__(self, spec: Spec, fitted: Fitted, shape: tuple[int, ...], output_format: OutputFormat) -> None:
         traced = isinstance(fitted.estimates.sigma, jax.core.Tracer)
-        self.__dict__.update(_spec=spec, _fitted=fitted, _shape=shape, _deliver=deliver, _traced=traced)
+        self.__dict__.update(_spec=spec, _fitted=fitted, _shape=shape, _format=output_format, _traced=traced)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a fit is immutable, so {name!r} cannot be set")
 
-    def _public(self, tree: Tree, deliver: Delivery | None = None) -> Tree:
+    def _public(self, tree: Tree, output_format: OutputFormat | None = None) -> Tree:
         """Results as callers see them: the batch's axes first, and of the promised type."""
-        deliver = deliver or self._deliver  # which depends on the caller's x64 flag, so it comes before `computing`
+        output_format = (
+            output_format or self._format
+        )  # which depends on the caller's x64 flag, so it comes before `precision_for`
         if isinstance(tree, np.ndarray):
-            return deliver(_fits_first(self._shape, tree))
-        with computing(tree):
-            return jax.tree.map(lambda array: deliver(_fits_first(self._shape, array)), tree)
+            return output_format(_fits_first(self._shape, tree))
+        with precision_for(tree):
+            return jax.tree.map(lambda array: output_format(_fits_first(self._shape, array)), tree)
 
     def _public_p(self, values: Array) -> Array:
         """As `_public`, for p-values."""
-        return self._public(values, self._deliver.for_p_values(values))
+        return self._public(values, self._format.for_p_values(values))
 
     def _public_tests(self, tests: Any) -> Any:
         """As `_public`, for a named tuple of statistics and their p-values."""
@@ -178,12 +108,12 @@ class Statistics:
             for name, values in tests._asdict().items()
         )
 
-    def _per_term(self, name: str, values: Array, deliver: Delivery) -> Array:
+    def _per_term(self, name: str, values: Array, output_format: OutputFormat) -> Array:
         ready = self._fitted.ready
         if ready is None or ready[name].dtype != values.dtype:
-            return self._public(values, deliver)
-        with computing(values):
-            return deliver(ready[name].reshape(*self._shape, len(values)))
+            return self._public(values, output_format)
+        with precision_for(values):
+            return output_format(ready[name].reshape(*self._shape, len(values)))
 
     @lazy
     def _model(self) -> Model:
@@ -192,7 +122,7 @@ class Statistics:
     @lazy
     def _df_test(self) -> Array:
         found = self._fitted.estimates
-        with computing(found.nobs):
+        with precision_for(found.nobs):
             return found.nobs - found.rank if found.df_test is None else found.df_test
 
     @lazy
@@ -200,22 +130,22 @@ class Statistics:
         found = self._fitted.estimates
         if found.p_value is not None and found.p_value.dtype == np.float64:
             return found.p_value
-        return each(estimates.p_value, _widened(found.coef), _widened(found.std_error), self._df_test)
+        return map_fits(estimates.p_value, _widened(found.coef), _widened(found.std_error), self._df_test)
 
     @lazy
     def _goodness(self) -> estimates.Goodness:
-        found, function = self._fitted.estimates, bind(estimates.goodness, self._spec.intercept)
+        found, function = self._fitted.estimates, cached_partial(estimates.goodness, self._spec.intercept)
         if found.discounted is not None:
             return estimates.discounted_goodness(found)
-        return each(function, found.sigma, found.odds, found.nobs, found.rank, found.log_weight)
+        return map_fits(function, found.sigma, found.ess_over_rss, found.nobs, found.rank, found.log_weight)
 
     @lazy
     def _overall(self) -> tuple[Array, Array]:
         if self._fitted.meat is not None:
-            test = each(bind(linear.test_terms_from, self._spec, int(self._spec.intercept)), self._model)
+            test = map_fits(cached_partial(linear.test_terms_from, self._spec, int(self._spec.intercept)), self._model)
             return test.f_value, _with_wide_p_value(test).p_value
         f, slopes = self._goodness.f_value, self._fitted.estimates.rank - int(self._spec.intercept)
-        return f, each(estimates.f_p_value, _widened(f), slopes, self._df_test)
+        return f, map_fits(estimates.f_p_value, _widened(f), slopes, self._df_test)
 
     def _critical(self, level: float) -> Array:
         return critical_value(level, self._df_test, self._fitted.estimates.sigma.dtype)
@@ -227,17 +157,17 @@ class Statistics:
     def _contrast(self, weights: Array, offsets: Array, level: float) -> Contrast:
         """weights·β − offsets, with (functions, p, fits) and (functions, fits) for their shapes."""
         critical = self._critical(level)
-        value, error = each(bind(linear.contrast, self._spec), self._model, weights)
-        with computing(value):
+        value, error = map_fits(cached_partial(linear.contrast, self._spec), self._model, weights)
+        with precision_for(value):
             value = value - offsets
-        p = each(estimates.p_value, _widened(value), _widened(error), self._df_test)
+        p = map_fits(estimates.p_value, _widened(value), _widened(error), self._df_test)
         return Contrast(value, error, t_value(value, error), p, *interval(value, error, critical))
 
     def _test(self, weights: Array, targets: Array) -> linear.Test:
-        return _with_wide_p_value(each(bind(linear.test, self._spec), self._model, weights, targets))
+        return _with_wide_p_value(map_fits(cached_partial(linear.test, self._spec), self._model, weights, targets))
 
     def _compared_with(self, smaller: estimates.Estimates) -> linear.Test:
-        return _with_wide_p_value(each(linear.compare, self._fitted.estimates, smaller))
+        return _with_wide_p_value(map_fits(linear.compare, self._fitted.estimates, smaller))
 
     def p_adjusted(self, method: str = "bh") -> Array:
         """`p_value`, adjusted for testing each term in all the fits. A NaN is not counted as a test.
@@ -249,18 +179,18 @@ class Statistics:
     def conf_int(self, level: float = 0.95) -> Array:
         """The lower and upper confidence limits of each term, (..., k, 2)."""
         low, high = self._interval(level)
-        with computing(low):
+        with precision_for(low):
             limits = (jnp if on_device(low) else np).stack([low, high], 1)
         return self._public(limits)
 
     @lazy
     def coef(self) -> Array:
         """The coefficients; NaN for a term that cannot be estimated."""
-        return self._per_term("coef", self._fitted.estimates.coef, self._deliver)
+        return self._per_term("coef", self._fitted.estimates.coef, self._format)
 
     @lazy
     def std_error(self) -> Array:
-        return self._per_term("std_error", self._fitted.estimates.std_error, self._deliver)
+        return self._per_term("std_error", self._fitted.estimates.std_error, self._format)
 
     @lazy
     def t_value(self) -> Array:
@@ -269,13 +199,13 @@ class Statistics:
     @lazy
     def p_value(self) -> Array:
         """Two-sided, from the t distribution."""
-        return self._per_term("p_value", self._p_value, self._deliver.for_p_values(self._p_value))
+        return self._per_term("p_value", self._p_value, self._format.for_p_values(self._p_value))
 
     @lazy
     def log_p_value(self) -> Array:
         """The natural log of `p_value`, exact where that underflows."""
         found = self._fitted.estimates
-        return self._public(each(estimates.log_p_value, found.coef, found.std_error, self._df_test))
+        return self._public(map_fits(estimates.log_p_value, found.coef, found.std_error, self._df_test))
 
     @lazy
     def nobs(self) -> Array:
@@ -298,7 +228,7 @@ class Statistics:
         """
         if self._fitted.estimates.discounted is not None:
             return self._public(self._df_test)
-        with computing(self._df_test):
+        with precision_for(self._df_test):
             whole = self._df_test.astype(int)
         return self._public(whole)
 
@@ -353,4 +283,4 @@ class Statistics:
         if isinstance(errors, np.ndarray) and self._fitted.state is not None:
             job = f"the covariance matrices of {counted(errors.shape[1], 'fit')}"
             memory.require(8 * len(errors) * errors.size, f"holding {job}", "Use std_error or contrast instead.")
-        return self._public(each(bind(linear.covariance, self._spec), self._model, errors))
+        return self._public(map_fits(cached_partial(linear.covariance, self._spec), self._model, errors))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxols.messages import quoted, some

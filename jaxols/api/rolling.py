@@ -8,67 +8,13 @@ import numpy as np
 
 from jaxols.formulas.parsing import Context
 from jaxols.formulas.reach import Use
-from jaxols.inference.fitting import Fitted
-from jaxols.inference.statistics import PER_FIT, PER_TERM, lazy
+from jaxols.inference.fitted import Fitted
 from jaxols.layouts.grouped import Labels
-from jaxols.layouts.rolling.fitting import fit_windows
+from jaxols.layouts.rolling.attempts import fit_windows
 from jaxols.layouts.rolling.windows import Rule, windows_of
-from jaxols.messages import some
+from jaxols.results.rolling_fit import RollingFit
 from jaxols.tables import sources
-from jaxols.tables.frames import Frame
-from jaxols.tables.in_memory import InMemory
 from jaxols.tables.request import Call, Request, context_or_callers
-from jaxols.tables.result import Labelled
-
-_STATISTICS = (*PER_TERM, *PER_FIT, "df_test")
-
-
-class RollingFit(Labelled):
-    """One fit for each input row, in input order. Tables start with the `by` and `time` columns."""
-
-    window: Any
-    halflife: Any
-    lag: int
-
-    def __init__(self, table: InMemory, fitted: Fitted, min_obs: int, **windows: Any) -> None:
-        super().__init__(table, fitted, min_obs)
-        self.__dict__.update(windows)
-
-    @property
-    def time(self) -> str | None:
-        return self._table.request.time
-
-    @lazy
-    def _key_frame(self) -> Frame:  # type: ignore[override]
-        return self._table.frame.take(list(dict.fromkeys([*self.by, *filter(None, [self.time])])), None)
-
-    def wide(self, *statistics: str) -> Any:
-        """The coefficients, a column for each term, and any other `statistics`, such as "std_error" or "r2".
-
-        A statistic of each term makes columns such as "x_std_error".
-        """
-        columns = dict(zip(self.terms, self.coef.T, strict=True))
-        for name in dict.fromkeys(statistics):
-            if name not in _STATISTICS:
-                raise ValueError(f"{name!r} is not a statistic; choose from {some(_STATISTICS, 20)}")
-            if name not in PER_TERM:
-                added = {name: self._per_fit_column(name)}
-            else:
-                added = {f"{term}_{name}": v for term, v in zip(self.terms, getattr(self, name).T, strict=True)}
-            if clash := [column for column in added if column in columns]:
-                raise ValueError(f"a term and a statistic would both be named {some(clash)}; use tidy() or glance()")
-            columns |= {} if name == "coef" else added
-        return self._tabulate(columns)
-
-    def glance(self) -> Any:
-        """The statistics of each window."""
-        return self._tabulate({name: self._per_fit_column(name) for name in PER_FIT})
-
-    def plot(self, *arguments: Any, **options: Any) -> Any:
-        """Draw each coefficient's path, with its band. See `jaxols.tables.plots.plot_rolling`."""
-        from jaxols.tables import plots
-
-        return plots.plot_rolling(self, *arguments, **options)
 
 
 def _check_unit(request: Request, rule: Rule) -> None:

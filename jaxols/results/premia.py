@@ -1,20 +1,16 @@
-"""Fama-MacBeth: a cross-section for each period, and the mean of each coefficient over the periods."""
+"""The result of `fama_macbeth`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxols.arrays.ols import ols
-from jaxols.formulas.parsing import Context
+from jaxols.api.ols import ols
 from jaxols.inference.covariance import HAC
 from jaxols.inference.status import lacks_terms
-from jaxols.layouts.rolling.windows import check_min_obs
-from jaxols.tables import sources, times
-from jaxols.tables.fitting import fit_table
+from jaxols.results.labelled import Summarised
+from jaxols.results.table_fit import TableFit
+from jaxols.tables import times
 from jaxols.tables.frames import Picked
-from jaxols.tables.request import Call, context_or_callers
-from jaxols.tables.result import Summarised, TableFit
 
 
 def _determined(periods: TableFit) -> np.ndarray:
@@ -62,29 +58,6 @@ class FamaMacBeth(Summarised):
         return no_keys.with_results({"term": Picked(self.terms, np.arange(count)), **columns})
 
     def summary(self) -> Any:
-        from jaxols.tables import display
+        from jaxols.results import display
 
         return display.premia_summary(self)
-
-
-def fama_macbeth(
-    formula: str,
-    data: Any,
-    time: str,
-    lags: int = 0,
-    weights: str | None = None,
-    *,
-    unit: str | Sequence[str] | None = None,
-    min_obs: int | None = None,
-    context: Context | None = None,
-) -> FamaMacBeth:
-    """Fit `formula` in each period of `time`, and average each coefficient over the periods that determine it.
-
-    With `lags` 0, a standard error is the coefficient's standard deviation over √periods. With more, it is
-    Newey-West's. `lag` in the formula follows each `unit` over the periods. A period is left out if it has no more
-    rows than it estimates terms, or fewer than `min_obs`. So are rows without a time.
-    """
-    HAC(lags)  # checks it
-    check_min_obs(min_obs)
-    call = Call(formula, context_or_callers(context), [time], weights, time=time, unit=unit)
-    return FamaMacBeth(fit_table(sources.open_table(data, call), min_obs), lags)

@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from jaxols.inference import diagnostics, estimates, linear
-from jaxols.inference.statistics import PER_FIT, lazy
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import bind
-from jaxols.tables import effects
+from jaxols.results import effects
+from jaxols.results.lazy import lazy
+from jaxols.results.statistics import PER_FIT
+from jaxols.results.table_fit import TableFit
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import cached_partial
 from jaxols.tables.frames import Picked
 from jaxols.tables.projected import Projected
-from jaxols.tables.result import TableFit
 
 
 class ProjectedFit(TableFit):
@@ -40,14 +41,14 @@ class ProjectedFit(TableFit):
     @lazy
     def _goodness(self) -> estimates.Goodness:  # type: ignore[override]
         found, formula = self._fitted.estimates, self._table.request.formula
-        function = bind(estimates.goodness, formula.has_constant)
-        goodness = each(function, found.sigma, found.odds, found.nobs, found.rank, found.log_weight)
+        function = cached_partial(estimates.goodness, formula.has_constant)
+        goodness = map_fits(function, found.sigma, found.ess_over_rss, found.nobs, found.rank, found.log_weight)
         undefined = np.full(self._shape, np.nan)  # two stages maximise no likelihood
         return goodness._replace(loglik=undefined, aic=undefined, bic=undefined) if formula.instruments else goodness
 
     @lazy
     def _overall(self) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[override]
-        test = each(bind(linear.test_terms_from, self._spec, int(self._spec.intercept)), self._model)
+        test = map_fits(cached_partial(linear.test_terms_from, self._spec, int(self._spec.intercept)), self._model)
         return test.f_value, test.p_value
 
     @lazy
@@ -93,7 +94,9 @@ class ProjectedFit(TableFit):
         table, found = self._table, self._fitted.estimates
         rows = table._layout().map(diagnostics.influence, self._model._replace(meat=None), len(table.used.rows))
         df, rank = ((values * 1.0)[table.used.fit] for values in (found.nobs - found.rank, found.rank))
-        rows = each(diagnostics.with_more_leverage, rows, table.leverage_of_effects(), df, rank) if len(df) else rows
+        rows = (
+            map_fits(diagnostics.with_more_leverage, rows, table.leverage_of_effects(), df, rank) if len(df) else rows
+        )
         results = {name: table.stacked(values) for name, values in rows._asdict().items()}
         responses = table.values.responses
         observed = responses if isinstance(responses, np.ndarray) else np.stack([r.floats() for r in responses])

@@ -11,13 +11,14 @@ from jaxols.inference.covariance import Covariance
 from jaxols.inference.status import Status, lacks_terms
 from jaxols.inference.withholding import withheld
 from jaxols.layouts.rolling.windows import check_min_obs
-from jaxols.runtime.chunks import cut, each, replace_fits
-from jaxols.runtime.context import bind
+from jaxols.results.projected_fit import ProjectedFit
+from jaxols.results.table_fit import TableFit
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import cached_partial
+from jaxols.runtime.trees import replace_fits, take_fits
 from jaxols.tables import sources
 from jaxols.tables.projected import Projected
-from jaxols.tables.projected_result import ProjectedFit
 from jaxols.tables.request import Call, context_or_callers
-from jaxols.tables.result import TableFit
 
 
 def fit(
@@ -61,8 +62,10 @@ def fit_table(table: sources.Table, min_obs: int | None) -> TableFit:
     fitted, spec, margins = table.fit(), table.spec, table.coding.margins()
     index = np.flatnonzero(lacks_terms(fitted.estimates.status) & (fitted.estimates.rank > 0))
     if margins is not None and len(index):
-        part = cut(fitted.estimates, index, len(index))
-        hidden = each(bind(hide_shifted_terms, spec), cut(fitted.model(spec), index, len(index)), part, margins)
+        part = take_fits(fitted.estimates, index, len(index))
+        hidden = map_fits(
+            cached_partial(hide_shifted_terms, spec), take_fits(fitted.model(spec), index, len(index)), part, margins
+        )
         whole = replace_fits(fitted.estimates, index, part, hidden, len(fitted.estimates.rank))
         fitted = fitted._replace(estimates=whole)
     if min_obs is not None:

@@ -9,22 +9,24 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.arrays import batching, inputs
-from jaxols.arrays.description import Notes, column_name, times_in, what_was_found
 from jaxols.arrays.units import as_column, in_units
 from jaxols.inference import diagnostics, linear
 from jaxols.inference.basis import Model
 from jaxols.inference.diagnostics import Diagnostics, Influence
-from jaxols.inference.fitting import Fitted
+from jaxols.inference.fitted import Fitted
+from jaxols.inference.intervals import prediction
 from jaxols.inference.linear import Test
-from jaxols.inference.statistics import Contrast, Statistics, check_restrictions, lazy, prediction
 from jaxols.layouts.dense_host import HostDense
 from jaxols.messages import counted
+from jaxols.results.description import Notes, column_name, times_in, what_was_found
+from jaxols.results.lazy import lazy
+from jaxols.results.statistics import Contrast, Statistics, check_restrictions
 from jaxols.runtime import memory
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import Array, Tree, bind, computing, is_traced, on_device
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, on_device, precision_for
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import check_order
-from jaxols.runtime.outputs import Delivery, read_only
+from jaxols.runtime.outputs import OutputFormat, read_only
 from jaxols.solver.driver import Terms
 from jaxols.solver.state import Spec
 
@@ -43,7 +45,7 @@ class _Rows(NamedTuple):
             job = f"a result for {counted(self.count, 'row')} in each of {counted(self.flat.layout.fits, 'fit')}"
             memory.require(8 * results * self.count * self.flat.layout.fits, job, "Pass fewer rows at a time.")
         found = self.flat.layout.map(terms, model)
-        with computing(found):
+        with precision_for(found):
             return jax.tree.map(lambda array: array.T if self.count else array.T[:0], found)
 
 
@@ -55,8 +57,10 @@ class Fit(Statistics):
 
     _notes: Notes
 
-    def __init__(self, spec: Spec, fitted: Fitted, shape: tuple[int, ...], deliver: Delivery, notes: Notes) -> None:
-        super().__init__(spec, fitted, shape, deliver)
+    def __init__(
+        self, spec: Spec, fitted: Fitted, shape: tuple[int, ...], output_format: OutputFormat, notes: Notes
+    ) -> None:
+        super().__init__(spec, fitted, shape, output_format)
         self.__dict__["_notes"] = notes
 
     def tree_flatten(self) -> tuple[tuple[Fitted], tuple[Spec, Notes]]:
@@ -89,13 +93,13 @@ class Fit(Statistics):
             leaf = leaf.reshape(math.prod(shape), *leaf.shape[len(shape) :])
             return leaf.transpose(*range(1, leaf.ndim), 0)
 
-        with computing(self._leaves):
+        with precision_for(self._leaves):
             return jax.tree.map(fits_last, self._leaves)
 
     @lazy
-    def _deliver(self) -> Delivery:  # type: ignore[override]
+    def _format(self) -> OutputFormat:  # type: ignore[override]
         sigma = self._leaves.estimates.sigma
-        return Delivery.for_inputs(sigma, sigma.dtype == np.float32)
+        return OutputFormat.for_inputs(sigma, sigma.dtype == np.float32)
 
     def __repr__(self) -> str:
         phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}"]
@@ -108,7 +112,7 @@ class Fit(Statistics):
         """An argument (..., core axes) with the fits last."""
         if inputs.batch_shape(**{"the fit": self._shape, name: values.shape[:-core]}) != self._shape:
             raise ValueError(f"{name} has batch axes {values.shape[:-core]}, but the fit has {self._shape}")
-        with computing(values):
+        with precision_for(values):
             return batching.flat(values.astype(float), core, self._shape).transpose(*range(1, core + 1), 0)
 
     def _functions(self, R: ArrayLike, q: ArrayLike) -> tuple[Array, Array]:
@@ -134,7 +138,7 @@ class Fit(Statistics):
         """Estimates of Rβ − q: (...) for R (k,), and (..., m) for R (m, k)."""
         result = self._contrast(*self._functions(R, q), level)
         if np.ndim(R) == 1:
-            with computing(result):
+            with precision_for(result):
                 result = Contrast(*(a[0] for a in result))
         return self._public_tests(result)
 
@@ -153,7 +157,7 @@ class Fit(Statistics):
 
     def vif(self) -> Array:
         """Variance inflation factors, (..., k). NaN for the intercept."""
-        return self._public(each(bind(diagnostics.variance_inflation, self._spec), self._model))
+        return self._public(map_fits(cached_partial(diagnostics.variance_inflation, self._spec), self._model))
 
     def _check_columns(self, data: inputs.Data) -> None:
         regressors, notes = self._spec.terms - self._spec.intercept, self._notes
@@ -170,12 +174,12 @@ class Fit(Statistics):
         self._check_columns(data)
         shape, fit = inputs.batch_shape(**{"the fit": self._shape, "the rows": data.shape}), self
         if shape != self._shape:
-            with computing(self._leaves):
+            with precision_for(self._leaves):
                 fit = jax.tree.map(lambda a: _broadcast(a, shape + a.shape[len(self._shape) :]), self)
-            fit.__dict__["_deliver"] = self._deliver
+            fit.__dict__["_format"] = self._format
         units, first, weights = fit._fitted.units, self._spec.intercept, data.weights if weighted else None
         arrays = [part.values for part in data.X.parts + data.y.parts], weights, fit._fitted
-        with computing(arrays):
+        with precision_for(arrays):
             if units is None:
                 X, y = in_units(data.X, None, None), data.y.whole().filled()
             else:

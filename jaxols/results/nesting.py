@@ -7,8 +7,8 @@ from jaxols.formulas.parsing import Formula
 from jaxols.inference import linear
 from jaxols.inference.estimates import Estimates
 from jaxols.messages import quoted
-from jaxols.runtime.chunks import each
-from jaxols.runtime.context import bind
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import cached_partial
 from jaxols.tables.sources import Table
 
 
@@ -47,9 +47,9 @@ def compare(table: Table, found: Estimates, smaller: Formula) -> linear.Test:
             raise ValueError(f"{quoted(smaller.text)} is not nested in {quoted(larger.text)}")
     reduced = table.on_same_rows(smaller, "classical")
     if cov == "classical":
-        test = each(linear.compare, found, reduced.fit().estimates)
+        test = map_fits(linear.compare, found, reduced.fit().estimates)
     else:
         spec = joint_table.spec
-        test = each(bind(linear.test_terms_from, spec, len(reduced.coding.terms)), joint.model(spec))
+        test = map_fits(cached_partial(linear.test_terms_from, spec, len(reduced.coding.terms)), joint.model(spec))
     f_value, p_value = (np.where(is_fitted, values, np.nan) for values in (test.f_value, test.p_value))
     return linear.Test(f_value, np.where(is_fitted, test.df_num, 0), test.df_den, p_value)

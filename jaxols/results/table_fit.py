@@ -7,114 +7,16 @@ import numpy as np
 
 from jaxols.formulas import hypotheses, parsing
 from jaxols.inference import diagnostics
-from jaxols.inference.fitting import Fitted
-from jaxols.inference.multiple import adjust_p
-from jaxols.inference.statistics import PER_FIT, Statistics, check_restrictions, lazy
-from jaxols.inference.status import Status
 from jaxols.messages import quoted
-from jaxols.runtime.chunks import each, transposed
-from jaxols.runtime.context import bind
-from jaxols.runtime.outputs import Delivery
-from jaxols.tables import frames, nesting, prediction
-from jaxols.tables.frames import Frame, Picked
+from jaxols.results import nesting, prediction
+from jaxols.results.labelled import Labelled
+from jaxols.results.lazy import lazy
+from jaxols.results.statistics import PER_FIT, check_restrictions
+from jaxols.runtime.chunks import map_fits
+from jaxols.runtime.context import cached_partial
+from jaxols.tables import frames
+from jaxols.tables.frames import Frame
 from jaxols.tables.request import context_or_callers
-
-
-class Summarised:
-    """A result that shows as its summary."""
-
-    def summary(self) -> Any:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
-class Labelled(Statistics, Summarised):
-    """Statistics of the fits of a table, as NumPy arrays (fits, ...) and as tables."""
-
-    _table: Any
-    min_obs: int | None
-
-    def __init__(self, table: Any, fitted: Fitted, min_obs: int | None) -> None:
-        super().__init__(table.spec, fitted, fitted.estimates.sigma.shape, Delivery(single=False, as_jax=False))
-        self.__dict__.update(_table=table, min_obs=min_obs)
-
-    @property
-    def formula(self) -> str:
-        return self._table.request.formula.text
-
-    @property
-    def terms(self) -> list[str]:
-        """The name of each column of `coef`."""
-        return list(self._table.coding.terms)
-
-    @property
-    def responses(self) -> list[str]:
-        return [factor.name for factor in self._table.request.formula.responses]
-
-    @property
-    def by(self) -> list[str]:
-        return list(self._table.request.by)
-
-    @property
-    def cov(self) -> Any:
-        return self._table.request.cov
-
-    @property
-    def _key_frame(self) -> Frame:
-        """The keys that label the fits, before they are repeated for each response."""
-        raise NotImplementedError
-
-    @property
-    def keys(self) -> Any:
-        """A table with a row for each fit: its keys, and its response if there are several."""
-        return self._tabulate({})
-
-    @lazy
-    def _keys(self) -> Any:
-        """As `keys`, made once for the summaries. No caller gets it, so none can edit it."""
-        return self.keys
-
-    def _tabulate(self, columns: Mapping[str, Any], each_fit: int = 1, keys: Frame | None = None) -> Any:
-        """A table of `columns`, which have `each_fit` rows for each key and response."""
-        keys, count = self._key_frame if keys is None else keys, len(self.responses)
-        rows = next((len(c) for c in columns.values() if isinstance(c, np.ndarray)), self._shape[0])
-        if count > 1:
-            index = np.resize(np.repeat(np.arange(count), each_fit), rows)
-            columns = {"response": Picked(self.responses, index), **columns}
-        if count * each_fit != 1 or not keys.names:
-            keys = keys.repeated(count * each_fit, rows)
-        return keys.with_results(columns)
-
-    def _long(self, names: Sequence[str], columns: Mapping[str, np.ndarray]) -> Any:
-        """A row for each fit and name, from arrays (names, fits)."""
-        flat = {name: transposed(values).reshape(-1) for name, values in columns.items()}
-        term = Picked(names, np.tile(np.arange(len(names), dtype=np.int32), self._shape[0]))
-        return self._tabulate({"term": term, **flat}, len(names))
-
-    def _estimates_table(self, names: Sequence[str], columns: dict[str, np.ndarray], adjust: str | None) -> Any:
-        if adjust is not None:
-            columns["p_adjusted"] = np.asarray(adjust_p(columns["p_value"], adjust, axis=1))
-        return self._long(names, columns)
-
-    def tidy(self, level: float = 0.95, adjust: str | None = None) -> Any:
-        """A row for each fit and term. `adjust` is "bh", "holm" or "bonferroni", for each term across fits."""
-        found, (low, high), t, p = self._fitted.estimates, self._interval(level), self.t_value.T, self._p_value
-        columns = {"coef": found.coef, "std_error": found.std_error, "t_value": t, "p_value": p}
-        return self._estimates_table(self.terms, {**columns, "conf_low": low, "conf_high": high}, adjust)
-
-    def _per_fit_column(self, name: str) -> Any:
-        return Picked([status.label for status in Status], self.status) if name == "status" else getattr(self, name)
-
-    def summary(self) -> Any:
-        """The fits, for reading: it prints as text, and shows as HTML in a notebook."""
-        from jaxols.tables import display
-
-        return display.summary(self)
 
 
 class TableFit(Labelled):
@@ -227,13 +129,13 @@ class TableFit(Labelled):
 
     def vif(self) -> Any:
         """The variance inflation factor of each term. NaN for the intercept."""
-        factors = each(bind(diagnostics.variance_inflation, self._spec), self._model)
+        factors = map_fits(cached_partial(diagnostics.variance_inflation, self._spec), self._model)
         return self._long(
             self.terms, {"vif": np.broadcast_to(factors[: len(self.terms)], self._fitted.estimates.coef.shape)}
         )
 
     def plot(self, *arguments: Any, **options: Any) -> Any:
-        """Draw the coefficients, or one group's residuals. See `jaxols.tables.plots.plot_fit`."""
-        from jaxols.tables import plots
+        """Draw the coefficients, or one group's residuals. See `jaxols.results.plots.plot_fit`."""
+        from jaxols.results import plots
 
         return plots.plot_fit(self, *arguments, **options)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxols.messages import printable
+from jaxols.runtime.counting import ceil_div
 
 BLUE, GREY, RED = "#1f5fa8", "#8a8f98", "#c8442f"
 
@@ -35,7 +36,7 @@ def literal(text: str) -> str:
 def panels(count: int, across: int, size: tuple[float, float], title: str, **sharing: Any) -> tuple[Any, list[Any]]:
     """A figure with `count` panels of `size` inches, at most `across` in a row."""
     pyplot, across = _pyplot(), min(count, across)
-    down = -(-count // across)
+    down = ceil_div(count, across)
     inches = (max(size[0] * across, 7.5), size[1] * down + 0.5)
     figure, grid = pyplot.subplots(down, across, figsize=inches, squeeze=False, layout="constrained", **sharing)
     if "inline" in pyplot.get_backend():  # a notebook would show the figure twice

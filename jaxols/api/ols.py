@@ -11,23 +11,23 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxols.arrays import batching, inputs, sharded
-from jaxols.arrays.description import Notes
 from jaxols.arrays.on_device import attempt
-from jaxols.arrays.result import Fit
 from jaxols.arrays.units import as_ticks, exact_floats
 from jaxols.inference import covariance
 from jaxols.inference.basis import Units
 from jaxols.inference.covariance import HAC, Cluster, Covariance
-from jaxols.inference.fitting import Fitted, finish, fit_layout, shortcut, solution_of
+from jaxols.inference.fitted import Fitted, finish, fit_layout, shortcut, solution_of
 from jaxols.layouts import dense, responses
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.dense_host import HostDense
+from jaxols.results.array_fit import Fit
+from jaxols.results.description import Notes
 from jaxols.runtime import memory
-from jaxols.runtime.context import Array, Tree, bind, compiled, computing, is_traced, on_device
+from jaxols.runtime.context import Array, Tree, cached_partial, compiled, is_traced, on_device, precision_for
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.given import Given
-from jaxols.runtime.outputs import Delivery
+from jaxols.runtime.outputs import OutputFormat
 from jaxols.solver import derivative, driver, householder
 from jaxols.solver.state import FirstPass, Solution, Spec
 
@@ -69,12 +69,12 @@ def ols(
     spec = inputs.spec_for(data, intercept, is_traced(given))
     covariance.check_lags(cov, data.rows)
     _check_size(spec, data, cov, method)
-    deliver, notes = Delivery.for_inputs(given, spec.single), Notes.of(data, isinstance(cov, Cluster))
-    with computing(given):
+    output_format, notes = OutputFormat.for_inputs(given, spec.single), Notes.of(data, isinstance(cov, Cluster))
+    with precision_for(given):
         X, y, units = exact_floats(data, spec)
         X, y, weights, cov = _with_covariance_rows(X, y, data, cov)
         fitted = _fit(spec, X, y, weights, data.shape, cov, method, units)
-    return Fit(spec, fitted, data.shape, deliver, notes)
+    return Fit(spec, fitted, data.shape, output_format, notes)
 
 
 def _keys(cov: Covariance, labels: tuple[Any, ...]) -> list[Given]:
@@ -118,17 +118,17 @@ def _fit(
         spread = sharded.with_automatic_axes(spread)
         labels = jax.tree.map(batching.to_device, labels)
         batch, labels = jax.tree.map(partial(sharded.placed, spread), (flat.batch, labels))
-        local = bind(
+        local = cached_partial(
             _fit_share, spec, spread.rows, None if isinstance(cov, Cluster) else getattr(cov, "lags", cov), textbook
         )
-        return compiled(bind(sharded.on_each_device, local, spread))(batch, labels, units)
+        return compiled(cached_partial(sharded.on_each_device, local, spread))(batch, labels, units)
     if isinstance(flat.layout, DeviceDense) and (textbook or is_traced((X, y, weights, labels))):
         return _fit_in_one_program(flat.layout, cov, textbook, units)
     return (_fit_on_device if device else fit_on_host)(flat, cov, units)
 
 
 def _fit_in_one_program(layout: DeviceDense, cov: Covariance, textbook: bool, units: Units | None) -> Fitted:
-    solution = compiled(bind(_differentiable, _householder if textbook else _in_one_program))(layout)
+    solution = compiled(cached_partial(_differentiable, _householder if textbook else _in_one_program))(layout)
     return finish(layout, solution, layout.batch.weights is not None, cov, units)
 
 

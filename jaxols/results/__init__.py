@@ -1,0 +1,1 @@
+"""What comes back: fits, their tables, summaries and plots."""

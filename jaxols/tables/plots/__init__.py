@@ -1,7 +1,0 @@
-"""Pictures of fits, as matplotlib figures."""
-
-from jaxols.tables.plots.canvas import draw_to_files_only, save
-from jaxols.tables.plots.groups import plot_fit
-from jaxols.tables.plots.paths import plot_rolling
-
-__all__ = ["draw_to_files_only", "plot_fit", "plot_rolling", "save"]
