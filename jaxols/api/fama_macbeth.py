@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxols.api.fit import fit_table
+from jaxols.api.ols import ols
 from jaxols.formulas.parsing import Context
 from jaxols.inference.covariance import HAC
 from jaxols.layouts.rolling.windows import check_min_obs
@@ -32,4 +33,4 @@ def fama_macbeth(
     HAC(lags)  # checks it
     check_min_obs(min_obs)
     call = Call(formula, context_or_callers(context), [time], weights, time=time, unit=unit)
-    return FamaMacBeth(fit_table(sources.open_table(data, call), min_obs), lags)
+    return FamaMacBeth(fit_table(sources.open_table(data, call), min_obs), lags, ols)

@@ -13,11 +13,11 @@ from jaxols.inference.withholding import withheld
 from jaxols.layouts.rolling.windows import check_min_obs
 from jaxols.results.projected_fit import ProjectedFit
 from jaxols.results.table_fit import TableFit
+from jaxols.results.table_labels import labels_of_groups
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import cached_partial
 from jaxols.runtime.trees import replace_fits, take_fits
 from jaxols.tables import sources
-from jaxols.tables.projected import Projected
 from jaxols.tables.request import Call, context_or_callers
 
 
@@ -49,6 +49,11 @@ def fit(
         min_obs: the fewest usable rows for a fit. With fewer, its results are NaN.
         context: the variables and functions that the formula may use, in place of the caller's.
 
+    Returns:
+        A `TableFit`, with the groups sorted by key. Its `tidy()` has a row for each group and term, `glance()` for each
+        group, and `augment()` for each input row. Incomplete rows are left out, and counted in `n_dropped`. A group
+        that cannot be fitted has NaN, and a `status` that says why.
+
     >>> data = {"shop": ["a"] * 3 + ["b"] * 3, "x": [1, 2, 3] * 2, "y": [1, 2, 4, 3, 1, 0]}
     >>> fit("y ~ x", data, by="shop").coef.round(2).tolist()
     [[-0.67, 1.5], [4.33, -1.5]]
@@ -59,6 +64,7 @@ def fit(
 
 
 def fit_table(table: sources.Table, min_obs: int | None) -> TableFit:
+    """Fit each group of a table that has been opened, and label the result."""
     fitted, spec, margins = table.fit(), table.spec, table.coding.margins()
     index = np.flatnonzero(lacks_terms(fitted.estimates.status) & (fitted.estimates.rank > 0))
     if margins is not None and len(index):
@@ -70,4 +76,5 @@ def fit_table(table: sources.Table, min_obs: int | None) -> TableFit:
         fitted = fitted._replace(estimates=whole)
     if min_obs is not None:
         fitted = withheld(spec, fitted, fitted.estimates.nobs < min_obs, Status.TOO_FEW_ROWS)
-    return (ProjectedFit if isinstance(table, Projected) else TableFit)(table, fitted, min_obs)
+    labels = labels_of_groups(table, fitted.estimates, min_obs)
+    return (TableFit if labels.projection is None else ProjectedFit)(labels, fitted, table)

@@ -13,6 +13,7 @@ from jaxols.layouts.grouped import Labels
 from jaxols.layouts.rolling.attempts import fit_windows
 from jaxols.layouts.rolling.windows import Rule, windows_of
 from jaxols.results.rolling_fit import RollingFit
+from jaxols.results.table_labels import labels_of_windows
 from jaxols.tables import sources
 from jaxols.tables.request import Call, Request, context_or_callers
 
@@ -54,6 +55,13 @@ def rolling(
             With 1, a row's fit uses only earlier rows.
 
     The other arguments are those of `fit`. Every window equals a fresh fit of its own rows.
+
+    Returns:
+        A `RollingFit`, with a fit for each input row, in input order. Its `wide()` has a column for each term.
+
+    >>> data = {"x": [1, 2, 3, 4], "y": [1, 2, 4, 8]}
+    >>> rolling("y ~ x", data, window=3).coef[:, 1].round(2).tolist()
+    [nan, nan, 1.5, 3.0]
     """
     rule = Rule.of(window, min_obs, halflife, lag, cov)
     call = Call(formula, context_or_callers(context), by, weights, time=time, unit=unit)
@@ -71,4 +79,4 @@ def rolling(
     found = fit_windows(table.spec, design, windows, complete, least, units, table.coding.margins())
     if count > 1:
         found = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], count, -1).swapaxes(-1, -2).reshape(a.shape), found)
-    return RollingFit(table, Fitted(found, None), least, window=window, halflife=halflife, lag=rule.lag)
+    return RollingFit(labels_of_windows(table, least), Fitted(found, None), table, window, halflife, rule.lag)

@@ -92,7 +92,7 @@ class _Fit(Model):
             min_obs=job.min_obs,
             context={},
         )
-        has_use = job.lags is not None or job.table == "diagnostics" or result._table.request.formula.may_follow_units
+        has_use = job.lags is not None or job.table == "diagnostics" or result._labels.request.formula.may_follow_units
         if (job.time is not None or job.unit) and not has_use:
             raise ValueError(
                 "--time and --unit order the rows for --lags, and for lag, lead and diff in the formula; "

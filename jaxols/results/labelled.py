@@ -1,83 +1,150 @@
 """What all results of a table share: their labels, and the way from arrays to tables."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from jaxols.inference.covariance import Covariance
 from jaxols.inference.fitted import Fitted
+from jaxols.inference.linear import Test
 from jaxols.inference.multiple import adjust_p
 from jaxols.inference.status import Status
+from jaxols.messages import some
 from jaxols.results.lazy import lazy
-from jaxols.results.statistics import Statistics
+from jaxols.results.statistics import PER_FIT, PER_TERM, Statistics
+from jaxols.results.table_labels import TableLabels
 from jaxols.runtime.chunks import transposed
 from jaxols.runtime.outputs import OutputFormat
-from jaxols.tables.frames import Frame, Picked
+from jaxols.tables.frames import Column, DataFrame, Frame, Picked
 
 
-class Summarised:
-    """A result that shows as its summary."""
+class Labelled(Statistics):
+    """The statistics of a table's fits, as NumPy arrays of shape (fits, ...) and as tables. It holds no input rows."""
 
-    def summary(self) -> Any:
-        raise NotImplementedError
+    _labels: TableLabels
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
-class Labelled(Statistics, Summarised):
-    """Statistics of the fits of a table, as NumPy arrays (fits, ...) and as tables."""
-
-    _table: Any
-    min_obs: int | None
-
-    def __init__(self, table: Any, fitted: Fitted, min_obs: int | None) -> None:
-        super().__init__(table.spec, fitted, fitted.estimates.sigma.shape, OutputFormat(single=False, as_jax=False))
-        self.__dict__.update(_table=table, min_obs=min_obs)
+    def __init__(self, labels: TableLabels, fitted: Fitted) -> None:
+        super().__init__(labels.spec, fitted, fitted.estimates.sigma.shape, OutputFormat(single=False, as_jax=False))
+        self.__dict__.update(_labels=labels)
 
     @property
     def formula(self) -> str:
-        return self._table.request.formula.text
+        """The formula, as it was written."""
+        return self._labels.request.formula.text
 
     @property
     def terms(self) -> list[str]:
         """The name of each column of `coef`."""
-        return list(self._table.coding.terms)
+        return list(self._labels.coding.terms)
 
     @property
     def responses(self) -> list[str]:
-        return [factor.name for factor in self._table.request.formula.responses]
+        """The name of each response. Every key has a fit for each of them, in this order."""
+        return [factor.name for factor in self._labels.request.formula.responses]
 
     @property
     def by(self) -> list[str]:
-        return list(self._table.request.by)
+        """The columns whose values name the groups. The list is empty if there are no groups."""
+        return list(self._labels.request.by)
 
     @property
-    def cov(self) -> Any:
-        return self._table.request.cov
+    def cov(self) -> Covariance:
+        """The kind of standard errors: a name such as "HC1", a `Cluster` or a `HAC`."""
+        return self._labels.request.cov
+
+    @property
+    def min_obs(self) -> int | None:
+        """The fewest usable rows that a fit needed in order to have results, or None if there was no such limit."""
+        return self._labels.min_obs
+
+    @property
+    def keys(self) -> DataFrame:
+        """A table with a row for each fit: its keys, and its `response` if there are several."""
+        return self._tabulate({})
+
+    def tidy(self, level: float = 0.95, adjust: str | None = None) -> DataFrame:
+        """The coefficients as a long table.
+
+        Args:
+            level: that of the confidence intervals.
+            adjust: "bh", "holm" or "bonferroni", to adjust each term's p-values for testing all the fits.
+
+        Returns:
+            A row for each fit and term: the keys, `term`, `coef`, `std_error`, `t_value`, `p_value`, `conf_low`,
+            `conf_high`, and with `adjust`, `p_adjusted`.
+        """
+        found = self._fitted.estimates
+        low, high = self._interval(level)
+        columns = {
+            "coef": found.coef,
+            "std_error": found.std_error,
+            "t_value": self.t_value.T,
+            "p_value": self._p_value,
+            "conf_low": low,
+            "conf_high": high,
+        }
+        return self._estimates_table(self.terms, columns, adjust)
+
+    def wide(self, *statistics: str, suffix: str = "") -> DataFrame:
+        """The coefficients as a wide table.
+
+        Args:
+            statistics: further ones, such as "std_error", which makes a column like "x_std_error" for each term, or
+                "r2", which makes one column.
+            suffix: appended to the name of every column but the keys, so that the table can join the data.
+
+        Returns:
+            A row for each fit: the keys, a column for each term, and then the `statistics`.
+        """
+        known = (*PER_TERM, *self._glanced, "df_test")
+        columns: dict[str, Column] = dict(zip(self.terms, self.coef.T, strict=True))
+        for name in dict.fromkeys(statistics):
+            if name not in known:
+                raise ValueError(f"{name!r} is not a statistic; choose from {some(known, len(known))}")
+            if name == "coef":
+                continue
+            if name in PER_TERM:
+                values = getattr(self, name).T
+                added = {f"{term}_{name}": column for term, column in zip(self.terms, values, strict=True)}
+            else:
+                added = {name: self._per_fit_column(name)}
+            if clash := [column for column in added if column in columns]:
+                raise ValueError(f"a term and a statistic would both be named {some(clash)}; use tidy() or glance()")
+            columns |= added
+        if not isinstance(suffix, str):
+            raise TypeError(f"suffix must be text, such as '_beta', not {type(suffix).__name__}")
+        columns = {name + suffix: values for name, values in columns.items()}
+        if "response" in columns and len(self.responses) > 1:
+            raise ValueError("a term would be named 'response', as the column of responses is; give a suffix")
+        return self._tabulate(columns)
+
+    @property
+    def _glanced(self) -> tuple[str, ...]:
+        """The names of the statistics that have one value for each fit."""
+        return PER_FIT
 
     @property
     def _key_frame(self) -> Frame:
         """The keys that label the fits, before they are repeated for each response."""
-        raise NotImplementedError
-
-    @property
-    def keys(self) -> Any:
-        """A table with a row for each fit: its keys, and its response if there are several."""
-        return self._tabulate({})
+        return self._labels.keys.value
 
     @lazy
-    def _keys(self) -> Any:
+    def _keys(self) -> DataFrame:
         """As `keys`, made once for the summaries. No caller gets it, so none can edit it."""
         return self.keys
 
-    def _tabulate(self, columns: Mapping[str, Any], each_fit: int = 1, keys: Frame | None = None) -> Any:
+    def _per_fit_column(self, name: str) -> Column:
+        return Picked([status.label for status in Status], self.status) if name == "status" else getattr(self, name)
+
+    def _glance(self) -> DataFrame:
+        return self._tabulate({name: self._per_fit_column(name) for name in self._glanced})
+
+    def _tabulate(self, columns: Mapping[str, Column], each_fit: int = 1, keys: Frame | None = None) -> DataFrame:
         """A table of `columns`, which have `each_fit` rows for each key and response."""
-        keys, count = self._key_frame if keys is None else keys, len(self.responses)
-        rows = next((len(c) for c in columns.values() if isinstance(c, np.ndarray)), self._shape[0])
+        if keys is None:
+            keys = self._key_frame
+        count = len(self._labels.request.formula.responses)
+        rows = next((len(column) for column in columns.values() if isinstance(column, np.ndarray)), self._shape[0])
         if count > 1:
             index = np.resize(np.repeat(np.arange(count), each_fit), rows)
             columns = {"response": Picked(self.responses, index), **columns}
@@ -85,28 +152,23 @@ class Labelled(Statistics, Summarised):
             keys = keys.repeated(count * each_fit, rows)
         return keys.with_results(columns)
 
-    def _long(self, names: Sequence[str], columns: Mapping[str, np.ndarray]) -> Any:
+    def _per_row(self, keys: Frame, results: Mapping[str, np.ndarray]) -> DataFrame:
+        """A row for each row of `keys` and each response, from arrays (responses, rows)."""
+        return self._tabulate({name: values.T.reshape(-1) for name, values in results.items()}, keys=keys)
+
+    def _long(self, names: Sequence[str], columns: Mapping[str, np.ndarray]) -> DataFrame:
         """A row for each fit and name, from arrays (names, fits)."""
         flat = {name: transposed(values).reshape(-1) for name, values in columns.items()}
         term = Picked(names, np.tile(np.arange(len(names), dtype=np.int32), self._shape[0]))
         return self._tabulate({"term": term, **flat}, len(names))
 
-    def _estimates_table(self, names: Sequence[str], columns: dict[str, np.ndarray], adjust: str | None) -> Any:
+    def _estimates_table(self, names: Sequence[str], columns: dict[str, np.ndarray], adjust: str | None) -> DataFrame:
         if adjust is not None:
             columns["p_adjusted"] = np.asarray(adjust_p(columns["p_value"], adjust, axis=1))
         return self._long(names, columns)
 
-    def tidy(self, level: float = 0.95, adjust: str | None = None) -> Any:
-        """A row for each fit and term. `adjust` is "bh", "holm" or "bonferroni", for each term across fits."""
-        found, (low, high), t, p = self._fitted.estimates, self._interval(level), self.t_value.T, self._p_value
-        columns = {"coef": found.coef, "std_error": found.std_error, "t_value": t, "p_value": p}
-        return self._estimates_table(self.terms, {**columns, "conf_low": low, "conf_high": high}, adjust)
-
-    def _per_fit_column(self, name: str) -> Any:
-        return Picked([status.label for status in Status], self.status) if name == "status" else getattr(self, name)
-
-    def summary(self) -> Any:
-        """The fits, for reading: it prints as text, and shows as HTML in a notebook."""
-        from jaxols.results import display
-
-        return display.summary(self)
+    def _tests_table(self, test: Test, adjust: str | None) -> DataFrame:
+        columns = test._asdict()
+        if adjust is not None:
+            columns["p_adjusted"] = np.asarray(adjust_p(test.p_value, adjust, axis=None))
+        return self._tabulate(columns)

@@ -1,7 +1,6 @@
 """Predictions for the rows of a new table, each by the fit of its own group."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
@@ -15,43 +14,46 @@ from jaxols.inference.basis import Model
 from jaxols.inference.intervals import prediction
 from jaxols.layouts.grouped import Grouped, Labels
 from jaxols.results.effects import NewCells
+from jaxols.results.table_labels import TableLabels
 from jaxols.tables import intake, keys, panels, reading
-from jaxols.tables.frames import Frame
+from jaxols.tables.frames import Data, Frame
 from jaxols.tables.request import check_column
 
 
 def predict(
-    table: Any, model: Model, sigma: np.ndarray, critical: np.ndarray, new: Any, interval: str | None
+    fit: TableLabels, model: Model, sigma: np.ndarray, critical: np.ndarray, new: Data, interval: str | None
 ) -> tuple[Frame, dict[str, np.ndarray]]:
     """The keys of the new rows, and their results as (responses, rows)."""
-    request, formula = table.request, table.request.formula._replace(instruments=())
+    request, formula = fit.request, fit.request.formula._replace(instruments=())
     if formula.effects and interval is not None:
         raise ValueError(
             "an interval needs the errors of the absorbed effects, which are not computed; use C(...) terms"
         )
+    fitted_origins, learnt, history = fit.preparation
     frame = intake.frame_of(new).including(request.columns)
     for name in (*request.by, *(name for f in (*formula.factors, *formula.effect_factors) for name in f.columns)):
         check_column("the fit", name, frame.names)
-    groups = keys.find_groups(table.keys, frame)
-    labels = Labels(groups, table.group_count)
-    timeline = panels.Continuation(request, frame, labels, getattr(table, "frame", None))
+    groups = keys.find_groups(fit.keys.value, frame)
+    labels = Labels(groups, len(sigma) // len(formula.responses))
+    timeline = panels.Continuation(request, frame, labels, None if history is None else history.value)
     use = Use.PREDICTION_WITHOUT_TIME if request.time is None else Use.PREDICTION
-    values = of_terms(formula, Rows(frame, labels, timeline, use, dict(table.learnt)), table.coding.levels)
+    values = of_terms(formula, Rows(frame, labels, timeline, use, dict(learnt)), fit.coding.levels)
     count = len(formula.responses)
-    origins = {f: o._replace(values=np.r_[o.values, 0]) for f, o in table.origins.items()}  # 0 for an unknown group
-    design = DesignSource(table.coding, values, origins, groups)
+    origins = {f: o._replace(values=np.r_[o.values, 0]) for f, o in fitted_origins.items()}  # 0 for an unknown group
+    design = DesignSource(fit.coding, values, origins, groups)
     fits = np.where(groups[None] >= 0, groups.astype(np.int64) * count + np.arange(count)[:, None], -1)
     usable = fits if design.absent is None else np.where(design.absent, -1, fits)
     unseen = {"a group": groups < 0, "a level": design.unknown_level}
-    cells = NewCells(table, model, values, fits) if formula.effects else None
-    if cells is not None:
+    cells = None
+    if fit.projection is not None and fit.projection.effects is not None:
+        cells = NewCells(formula, fit.projection.effects.value, model, values, fits)
         lost = [(mask.reshape(fits.shape) & (usable >= 0)) for mask in (cells.is_unseen, cells.is_undetermined)]
         unseen["a level"] = any_absent([design.unknown_level, lost[0].any(0)])
         unseen["a link between their levels"] = lost[1].any(0)
         usable = np.where(lost[0] | lost[1], -1, usable)
     _warn_of_unseen(len(frame), unseen)
 
-    layout = Grouped.of(table.spec, _Stacked(design, cells), Labels(usable.reshape(-1), len(sigma)))
+    layout = Grouped.of(fit.spec, _Stacked(design, cells), Labels(usable.reshape(-1), len(sigma)))
     fitted, error = (a.reshape(fits.shape) for a in layout.map(linear.predict, model, fits.size))
     if cells is not None and (usable >= 0).any():
         fitted, error = fitted + cells.of_response().reshape(fits.shape), np.full(fits.shape, np.nan)
@@ -74,7 +76,7 @@ class _Stacked:
     def __init__(self, design: DesignSource, cells: NewCells | None) -> None:
         self._design, self._cells = design, cells
 
-    def fill(self, rows: Any, fits: np.ndarray, out: np.ndarray) -> None:
+    def fill(self, rows: np.ndarray, fits: np.ndarray, out: np.ndarray) -> None:
         out[-2:] = 0  # the response, and the term that stands in for none
         self._design.fill_regressors(rows % self._design.rows, out)
         if self._cells is not None:

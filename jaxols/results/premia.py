@@ -1,13 +1,15 @@
 """The result of `fama_macbeth`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxols.api.ols import ols
 from jaxols.inference.covariance import HAC
 from jaxols.inference.status import lacks_terms
-from jaxols.results.labelled import Summarised
+from jaxols.results.array_fit import Fit
+from jaxols.results.display import Summarised, Summary, coefficients
+from jaxols.results.display.premia import summary_of_premia
 from jaxols.results.table_fit import TableFit
 from jaxols.tables import times
 from jaxols.tables.frames import Picked
@@ -30,7 +32,7 @@ class FamaMacBeth(Summarised):
     `n_left_out` counts the periods that had too few rows to be averaged.
     """
 
-    def __init__(self, periods: TableFit, lags: int) -> None:
+    def __init__(self, periods: TableFit, lags: int, ols: Callable[..., Fit]) -> None:
         self.periods, self.lags, self.terms = periods, lags, periods.terms
         if not self.terms:
             raise ValueError("fama_macbeth needs a term to average, besides the absorbed effects")
@@ -57,7 +59,9 @@ class FamaMacBeth(Summarised):
         no_keys = self.periods._key_frame.take([], None).repeated(1, count)
         return no_keys.with_results({"term": Picked(self.terms, np.arange(count)), **columns})
 
-    def summary(self) -> Any:
-        from jaxols.results import display
-
-        return display.premia_summary(self)
+    def summary(self) -> Summary:
+        """R's table of the premia, which prints as text and shows as HTML in a notebook."""
+        table = coefficients.estimates(self.terms, self.coef, self.std_error, self.t_value, self.p_value)
+        return summary_of_premia(
+            self.periods, self.periods.n_dropped, self.lags, table, self.n_periods, self.n_left_out
+        )

@@ -1,46 +1,40 @@
 """The result of `fit` for a formula with absorbed effects or instruments."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from jaxols.inference import diagnostics, estimates, linear
 from jaxols.results import effects
 from jaxols.results.lazy import lazy
-from jaxols.results.statistics import PER_FIT
 from jaxols.results.table_fit import TableFit
+from jaxols.results.table_labels import Projection
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import cached_partial
-from jaxols.tables.frames import Picked
+from jaxols.tables.frames import Column, DataFrame, Picked
 from jaxols.tables.projected import Projected
 
 
 class ProjectedFit(TableFit):
     """A `TableFit` whose `rank` counts the effects too, and whose `f_value` tests the terms alone."""
 
-    _table: Projected
-
-    def _of_fitted(self, values: np.ndarray) -> np.ndarray:
-        return np.where(self._fitted.estimates.rank > 0, values, np.nan)
+    @property
+    def _projection(self) -> Projection:
+        assert self._labels.projection is not None
+        return self._labels.projection
 
     @lazy
     def r2_within(self) -> np.ndarray:
-        """The share that the terms explain of what the effects leave."""
-        return self._public(self._of_fitted(self._table.findings.r2_within))
+        """The share that the terms explain of what the effects leave, for each fit."""
+        return self._public(self._projection.r2_within)
 
     @lazy
     def n_singletons(self) -> np.ndarray:
-        """The rows of each fit that were left out as they were alone in a level. They are among `n_dropped`."""
-        return self._public(self._table.used.singletons)
-
-    @lazy
-    def _slopes(self) -> np.ndarray:  # type: ignore[override]
-        return self.rank - self._spec.intercept - self._table.findings.absorbed_rank
+        """The number of rows that each fit left out as they were alone in a level. They are among `n_dropped`."""
+        return self._public(self._projection.singletons)
 
     @lazy
     def _goodness(self) -> estimates.Goodness:  # type: ignore[override]
-        found, formula = self._fitted.estimates, self._table.request.formula
+        found, formula = self._fitted.estimates, self._labels.request.formula
         function = cached_partial(estimates.goodness, formula.has_constant)
         goodness = map_fits(function, found.sigma, found.ess_over_rss, found.nobs, found.rank, found.log_weight)
         undefined = np.full(self._shape, np.nan)  # two stages maximise no likelihood
@@ -56,47 +50,46 @@ class ProjectedFit(TableFit):
         """The covariance of the coefficients, (fits, k, k)."""
         return super().vcov if self.terms else np.zeros((*self._shape, 0, 0))
 
-    def glance(self) -> Any:
-        """A row for each fit. With effects, it ends with `r2_within` and `n_singletons`."""
-        own = ("r2_within", "n_singletons") if self._table.request.formula.effects else ()
-        return self._tabulate({name: self._per_fit_column(name) for name in ("n_dropped", *PER_FIT, *own)})
+    @property
+    def _glanced(self) -> tuple[str, ...]:
+        if self._projection.effects is None:
+            return super()._glanced
+        return (*super()._glanced, "r2_within", "n_singletons")
 
-    def effects(self) -> Any:
-        """A row for each fit, factor and level: `factor`, `level` as text, and `effect`.
+    def effects(self) -> DataFrame:
+        """The absorbed effects, as a row for each fit, factor and level: the keys, `factor`, `level` and `effect`.
 
         The first factor has the constant. A later one's first level is 0, in each set of levels that rows connect.
         """
-        if not self._table.request.formula.effects:
+        if self._projection.effects is None:
             return super().effects()
-        fit, columns = effects.listed(self._table, self._model)
+        fit, columns = effects.listed(self._labels.request.formula, self._projection.effects.value, self._model)
         group, response = np.divmod(fit, len(self.responses))
         keys = self._key_frame.take(self.by, group) if self.by else self._key_frame.repeated(1, len(fit))
-        named = {"response": Picked(self.responses, response)} if len(self.responses) > 1 else {}
+        named: dict[str, Column] = {"response": Picked(self.responses, response)} if len(self.responses) > 1 else {}
         return keys.with_results(named | columns)
 
-    @lazy
-    def _first_stages(self) -> linear.Test:
-        """As (instrumented terms, fits). A fit that its instruments do not identify has them too."""
-        tests = jax.tree.map(lambda *values: np.stack(values), *self._table.findings.first_stages)
-        too_few = self.nobs < (self.min_obs or 0)
-        return tests._replace(
-            **{name: np.where(too_few, np.nan, getattr(tests, name)) for name in ("f_value", "p_value")}
-        )
+    def first_stage(self) -> DataFrame:
+        """The F test of the instruments under the fit's covariance, as a row for each fit and instrumented term.
 
-    def first_stage(self) -> Any:
-        """A row for each fit and instrumented term: the F test of the instruments, under the fit's covariance."""
-        if not (count := self._table.coding.instrumented):
+        Its columns are the keys, `term`, `f_value`, `df_num`, `df_den` and `p_value`.
+        """
+        if not (count := self._labels.coding.instrumented):
             return super().first_stage()
-        return self._long(self.terms[-count:], self._first_stages._asdict())
+        tests = jax.tree.map(lambda *values: np.stack(values), *self._projection.first_stages)
+        return self._long(self.terms[-count:], tests._asdict())
 
-    def augment(self) -> Any:
-        """As for any fit. Leverage, and what follows from it, is NaN with several factors or with instruments."""
-        table, found = self._table, self._fitted.estimates
+    def augment(self) -> DataFrame:
+        """The fitted value, residual and influence of each input row, with the columns of `TableFit.augment`.
+
+        Leverage, and what follows from it, is NaN with several factors or with instruments.
+        """
+        table, found = self._rows_for("augment"), self._fitted.estimates
+        assert isinstance(table, Projected)
         rows = table._layout().map(diagnostics.influence, self._model._replace(meat=None), len(table.used.rows))
         df, rank = ((values * 1.0)[table.used.fit] for values in (found.nobs - found.rank, found.rank))
-        rows = (
-            map_fits(diagnostics.with_more_leverage, rows, table.leverage_of_effects(), df, rank) if len(df) else rows
-        )
+        if len(df):
+            rows = map_fits(diagnostics.with_more_leverage, rows, table.leverage_of_effects(), df, rank)
         results = {name: table.stacked(values) for name, values in rows._asdict().items()}
         responses = table.values.responses
         observed = responses if isinstance(responses, np.ndarray) else np.stack([r.floats() for r in responses])

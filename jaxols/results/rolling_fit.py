@@ -1,61 +1,65 @@
 """The result of `rolling`."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from jaxols.inference.fitted import Fitted
-from jaxols.messages import some
+from jaxols.results import plots
+from jaxols.results.choosing import Group
+from jaxols.results.display import Summarised, Summary
+from jaxols.results.display.windows import Span, summary_of_windows
 from jaxols.results.labelled import Labelled
-from jaxols.results.lazy import lazy
-from jaxols.results.statistics import PER_FIT, PER_TERM
-from jaxols.tables.frames import Frame
+from jaxols.results.table_labels import TableLabels
+from jaxols.tables.frames import DataFrame
 from jaxols.tables.in_memory import InMemory
 
-_STATISTICS = (*PER_TERM, *PER_FIT, "df_test")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-class RollingFit(Labelled):
-    """One fit for each input row, in input order. Tables start with the `by` and `time` columns."""
+class RollingFit(Labelled, Summarised):
+    """One fit for each input row, in input order. Its tables start with the `by` and `time` columns."""
 
-    window: Any
-    halflife: Any
+    _rows: InMemory
+
+    window: Span | None
+    """The rows or duration that each window covers, as it was given. None is all the rows so far."""
+    halflife: Span | None
+    """The rows or duration over which a row's weight halves, or None if it does not."""
     lag: int
+    """Each row reports the window that ended this many times earlier."""
 
-    def __init__(self, table: InMemory, fitted: Fitted, min_obs: int, **windows: Any) -> None:
-        super().__init__(table, fitted, min_obs)
-        self.__dict__.update(windows)
+    def __init__(
+        self, labels: TableLabels, fitted: Fitted, rows: InMemory, window: Span | None, halflife: Span | None, lag: int
+    ) -> None:
+        super().__init__(labels, fitted)
+        self.__dict__.update(_rows=rows, window=window, halflife=halflife, lag=lag)
 
     @property
     def time(self) -> str | None:
-        return self._table.request.time
+        """The column that orders the rows, or None if they were taken as given."""
+        return self._labels.request.time
 
-    @lazy
-    def _key_frame(self) -> Frame:  # type: ignore[override]
-        return self._table.frame.take(list(dict.fromkeys([*self.by, *filter(None, [self.time])])), None)
+    def glance(self) -> DataFrame:
+        """The statistics of each window, with the columns of `TableFit.glance` but for `n_dropped`."""
+        return self._glance()
 
-    def wide(self, *statistics: str) -> Any:
-        """The coefficients, a column for each term, and any other `statistics`, such as "std_error" or "r2".
+    def summary(self) -> Summary:
+        """The last windows and the spread of all, which print as text and show as HTML in a notebook."""
+        absent = self._rows.values.absent
+        dropped = 0 if absent is None else int(absent.sum())
+        return summary_of_windows(self, self.window, self.halflife, self.lag, dropped)
 
-        A statistic of each term makes columns such as "x_std_error".
+    def plot(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        group: Group | None = None,
+        response: str | None = None,
+        level: float = 0.95,
+    ) -> "Figure":
+        """Draw each coefficient's path with its band, or the quantiles of more than 8, and return the figure.
+
+        The arguments are those of `TableFit.plot`.
         """
-        columns = dict(zip(self.terms, self.coef.T, strict=True))
-        for name in dict.fromkeys(statistics):
-            if name not in _STATISTICS:
-                raise ValueError(f"{name!r} is not a statistic; choose from {some(_STATISTICS, 20)}")
-            if name not in PER_TERM:
-                added = {name: self._per_fit_column(name)}
-            else:
-                added = {f"{term}_{name}": v for term, v in zip(self.terms, getattr(self, name).T, strict=True)}
-            if clash := [column for column in added if column in columns]:
-                raise ValueError(f"a term and a statistic would both be named {some(clash)}; use tidy() or glance()")
-            columns |= {} if name == "coef" else added
-        return self._tabulate(columns)
-
-    def glance(self) -> Any:
-        """The statistics of each window."""
-        return self._tabulate({name: self._per_fit_column(name) for name in PER_FIT})
-
-    def plot(self, *arguments: Any, **options: Any) -> Any:
-        """Draw each coefficient's path, with its band. See `jaxols.results.plots.plot_rolling`."""
-        from jaxols.results import plots
-
-        return plots.plot_rolling(self, *arguments, **options)
+        return plots.plot_rolling(self, self.time, terms, group, response, level)

@@ -1,141 +1,203 @@
 """The result of `fit`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from jaxols.formulas import hypotheses, parsing
+from jaxols.formulas import parsing
 from jaxols.inference import diagnostics
+from jaxols.inference.fitted import Fitted
 from jaxols.messages import quoted
-from jaxols.results import nesting, prediction
-from jaxols.results.labelled import Labelled
+from jaxols.results import choosing, nesting, plots, prediction
+from jaxols.results.choosing import Group
+from jaxols.results.display import Summarised, Summary, summary_of_groups
 from jaxols.results.lazy import lazy
-from jaxols.results.statistics import PER_FIT, check_restrictions
+from jaxols.results.statistics import PER_FIT
+from jaxols.results.table_labels import TableLabels
+from jaxols.results.testable import Testable
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import cached_partial
 from jaxols.tables import frames
-from jaxols.tables.frames import Frame
+from jaxols.tables.frames import Data, DataFrame
 from jaxols.tables.request import context_or_callers
+from jaxols.tables.sources import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-class TableFit(Labelled):
-    """A regression for each group, sorted by key, and each response. Tables are of the same kind as the data."""
+class TableFit(Testable, Summarised):
+    """A regression for each group, sorted by key, and for each response.
 
-    @property
-    def _key_frame(self) -> Frame:
-        return self._table.keys
+    `tidy`, `glance` and `augment` give a row for each term, fit and input row, in tables of the same kind as the data.
+    Statistics such as `coef` and `r2` are also NumPy arrays, whose rows are labelled by `keys` and columns by `terms`.
+    """
 
-    @lazy
-    def _slopes(self) -> np.ndarray:
-        """How many terms `f_value` tests."""
-        return self.rank - self._spec.intercept
+    _rows: Table | None
+
+    def __init__(self, labels: TableLabels, fitted: Fitted, rows: Table | None = None) -> None:
+        """`rows` is the table that was fitted. Only `augment`, `anova` and `diagnostics` read it."""
+        super().__init__(labels, fitted)
+        self.__dict__.update(_rows=rows)
+
+    def _with_fitted(self, fitted: Fitted) -> Self:
+        """A result with the same labels and rows, and other estimates."""
+        return type(self)(self._labels, fitted, self._rows)
+
+    def _rows_for(self, what: str) -> Table:
+        if self._rows is None:
+            raise ValueError(f"{what} needs the rows that were fitted, which a saved fit does not hold; fit them again")
+        return self._rows
 
     @lazy
     def n_dropped(self) -> np.ndarray:
-        """The rows of each fit that were left out: incomplete, or of weight 0."""
-        return self._public(np.repeat(self._table.sizes, len(self.responses)) - self.nobs)
+        """The number of rows that each fit left out, as they were incomplete or of weight 0."""
+        return self._public(np.repeat(self._labels.sizes, len(self.responses)) - self.nobs)
 
-    def glance(self) -> Any:
-        """A row for each fit."""
-        return self._tabulate({name: self._per_fit_column(name) for name in ("n_dropped", *PER_FIT)})
+    @property
+    def _glanced(self) -> tuple[str, ...]:
+        return ("n_dropped", *PER_FIT)
 
-    def _parsed(self, text: str) -> np.ndarray:
-        """The name of a whole factor or interaction stands for each of its terms."""
-        terms = self.terms
-        owners = (":".join(part.factor.name for part in product) for product in self._table.coding.owners())
-        (owned,) = np.nonzero([name.replace(" ", "") == text.replace(" ", "") for name in owners])
-        if not len(owned) or text in terms:
-            return hypotheses.parse(text, terms)
-        return (np.arange(len(terms) + 1) == owned[:, None]).astype(float)
+    def glance(self) -> DataFrame:
+        """The statistics of each fit as a whole.
 
-    def _restrictions(self, given: Sequence[Any]) -> tuple[list[str], np.ndarray, np.ndarray]:
-        """Names, R and q, from texts or from R and optionally q."""
-        if len(given) == 1 and isinstance(given[0], list | tuple) and all(isinstance(t, str) for t in given[0]):
-            given = given[0]
-        if not self.terms:
-            raise ValueError(f"{quoted(self.formula)} has no terms to test; to test its effects, use anova")
-        if not given:
-            raise ValueError(f"give at least one hypothesis or contrast, such as {quoted(self.terms[-1] + ' = 0')}")
-        if all(isinstance(text, str) for text in given):
-            parts = [self._parsed(text) for text in given]
-            names = [
-                t if len(p) == 1 else f"{t} [{i + 1}]" for t, p in zip(given, parts, strict=True) for i in range(len(p))
-            ]
-            matrix = np.concatenate(parts)
-            return names, matrix[:, :-1, None], matrix[:, -1:]
-        R = np.atleast_2d(np.asarray(given[0], float))
-        q = np.asarray(given[1] if len(given) > 1 else 0, float)
-        if len(given) > 2 or R.shape[1:] != (len(self.terms),) or q.size not in (1, len(R)):
-            raise ValueError(
-                f"give texts, or R of shape (restrictions, {len(self.terms)}) and one q for each; R is {R.shape}"
-            )
-        return ([f"c{i + 1}" for i in range(len(R))], R[..., None], np.broadcast_to(q.reshape(-1, 1), (len(R), 1)))
+        Returns:
+            A row for each fit: its keys, `n_dropped`, `nobs`, `rank`, `df_resid`, `rss`, `sigma`, `r2`, `adj_r2`,
+            `f_value`, `f_p_value`, `loglik`, `aic`, `bic` and `status`. Absorbed effects add `r2_within` and
+            `n_singletons`.
+        """
+        return self._glance()
 
-    def test(self, *hypotheses: Any) -> Any:
-        """A joint Wald F test in each fit: `test("x1 = x2", "x3 = 0")`, or `test(R, q)`."""
-        _, weights, targets = self._restrictions(hypotheses)
-        check_restrictions(weights)
-        return self._tabulate(self._test(weights, targets)._asdict())
+    def summary(self, group: Group | None = None, *, response: str | None = None) -> Summary:
+        """The fits for reading, which print as text and show as HTML in a notebook.
 
-    def contrast(self, *contrasts: Any, level: float = 0.95, adjust: str | None = None) -> Any:
-        """As `tidy`, for linear combinations of the terms: `contrast("x1 - x2")`, or `contrast(R)`."""
-        names, weights, offsets = self._restrictions(contrasts)
-        return self._estimates_table(names, self._contrast(weights, offsets, level)._asdict(), adjust)
+        Up to three fits get R's table each, and more get the spread of their coefficients.
 
-    def anova(self, smaller_formula: str, *, context: parsing.Context | None = None) -> Any:
-        """The F test against a model nested in this one, on the same rows and under this fit's covariance."""
-        table, request = self._table, self._table.request
+        Args:
+            group: the key of one group to show in full, or a tuple if there are several `by` columns.
+            response: the name of one response to show.
+        """
+        is_chosen = group is not None or response is not None
+        return summary_of_groups(self, self.n_dropped, choosing.fits_of(self, group, response) if is_chosen else None)
+
+    def anova(
+        self, smaller_formula: str, *, adjust: str | None = None, context: parsing.Context | None = None
+    ) -> DataFrame:
+        """Test each fit against a model nested in it, on the same rows and under this fit's covariance.
+
+        Args:
+            smaller_formula: the nested model, such as "y ~ x1". A "." stands for this fit's own side.
+            adjust: "bh", "holm" or "bonferroni", to adjust the p-values for testing all the fits.
+            context: the variables and functions that the formula may use, in place of the caller's.
+
+        Returns:
+            A row for each fit, with the columns of `test`.
+        """
+        table = self._rows_for("anova")
+        request = self._labels.request
         responses = self.responses if str(smaller_formula).lstrip().startswith("~") else None
         reserved = [name for name in request.columns if name not in request.formula.columns]
         smaller = parsing.parse(
             smaller_formula, table.names, reserved, context_or_callers(context), responses, request.formula
         )
-        return self._tabulate(nesting.compare(table, self._fitted.estimates, smaller)._asdict())
+        return self._tests_table(nesting.compare(table, self._fitted.estimates, smaller), adjust)
 
-    def _per_row(self, keys: Frame, results: Mapping[str, np.ndarray]) -> Any:
-        return self._tabulate({name: values.T.reshape(-1) for name, values in results.items()}, keys=keys)
+    def predict(self, new: Data, interval: str | None = None, level: float = 0.95) -> DataFrame:
+        """Predict each row of the table `new` by the fit of its own group.
 
-    def predict(self, new: Any, interval: str | None = None, level: float = 0.95) -> Any:
-        """A row for each row of `new`, by its own group's fit. `interval` is "confidence" or "prediction".
+        Args:
+            new: a table with the `by` columns and those of the formula's right side.
+            interval: "confidence" for the mean, or "prediction" for a new observation.
+            level: that of the interval.
 
-        An unknown group or level gives NaN, and a warning counts such rows.
+        Returns:
+            A row for each row of `new` and each response: the keys, `fitted`, `std_error`, and with an `interval`,
+            `low` and `high`. An unknown group or level gives NaN, and a warning counts such rows.
         """
-        sigma, critical = self._fitted.estimates.sigma, self._critical(level)
-        return self._per_row(*prediction.predict(self._table, self._model, sigma, critical, new, interval))
+        sigma = self._fitted.estimates.sigma
+        return self._per_row(
+            *prediction.predict(self._labels, self._model, sigma, self._critical(level), new, interval)
+        )
 
-    def augment(self) -> Any:
-        """Fitted values, residuals and influence for each input row, in input order; NaN for a row left out."""
-        parts = self._table.per_row(diagnostics.influence, self._model._replace(meat=None))
+    def augment(self) -> DataFrame:
+        """The fitted value, residual and influence of each input row.
+
+        Returns:
+            A row for each input row and response, in input order: the keys, `fitted`, `resid`, `leverage`,
+            `std_resid`, `student_resid` and `cooks_d`. A row that was left out has NaN.
+        """
+        parts = self._rows_for("augment").per_row(diagnostics.influence, self._model._replace(meat=None))
         return frames.concatenate([self._per_row(keys, results._asdict()) for keys, results in parts])
 
     def _diagnosed(self) -> diagnostics.Diagnostics:
-        layout, has_ties = self._table.in_sequence()
+        layout, has_ties = self._rows_for("diagnostics").in_sequence()
         found = diagnostics.diagnose(layout, self._model)
         serial = np.where(np.repeat(has_ties, len(self.responses)), np.nan, found.durbin_watson)
         return found._replace(durbin_watson=serial)
 
-    def diagnostics(self) -> Any:
-        """Tests of each fit's residuals, and its condition number."""
+    def diagnostics(self) -> DataFrame:
+        """Test each fit's residuals for serial correlation, unequal variance and normality.
+
+        Returns:
+            A row for each fit: its keys, `durbin_watson`, `breusch_pagan`, `breusch_pagan_p`, `jarque_bera`,
+            `jarque_bera_p` and `condition_number`.
+        """
         return self._tabulate(self._diagnosed()._asdict())
 
-    def effects(self) -> Any:
-        """The absorbed effects, of a formula such as "y ~ x | firm + year"."""
+    def effects(self) -> DataFrame:
+        """The absorbed effects of a formula such as "y ~ x | firm + year".
+
+        Returns:
+            A row for each fit, factor and level: the keys, `factor`, `level` as text, and `effect`. The first factor
+            has the constant. A later one's first level is 0, in each set of levels that rows connect.
+        """
         raise ValueError(f"{quoted(self.formula)} absorbs no effects; they follow a bar, as in y ~ x | firm + year")
 
-    def first_stage(self) -> Any:
-        """The strength of the instruments, of a formula such as "y ~ x + [price ~ cost]"."""
+    def first_stage(self) -> DataFrame:
+        """The strength of the instruments in a formula such as "y ~ x + [price ~ cost]".
+
+        Returns:
+            A row for each fit and instrumented term: the keys, `term`, and the F test of the instruments under the
+            fit's covariance, as `f_value`, `df_num`, `df_den` and `p_value`.
+        """
         raise ValueError(f"{quoted(self.formula)} has no instruments; they go in brackets, as in y ~ [price ~ cost]")
 
-    def vif(self) -> Any:
-        """The variance inflation factor of each term. NaN for the intercept."""
+    def vif(self) -> DataFrame:
+        """The variance inflation factors, as a row for each fit and term: the keys, `term` and `vif`.
+
+        That of the intercept is NaN.
+        """
         factors = map_fits(cached_partial(diagnostics.variance_inflation, self._spec), self._model)
-        return self._long(
-            self.terms, {"vif": np.broadcast_to(factors[: len(self.terms)], self._fitted.estimates.coef.shape)}
-        )
+        shape = self._fitted.estimates.coef.shape
+        return self._long(self.terms, {"vif": np.broadcast_to(factors[: len(self.terms)], shape)})
 
-    def plot(self, *arguments: Any, **options: Any) -> Any:
-        """Draw the coefficients, or one group's residuals. See `jaxols.results.plots.plot_fit`."""
-        from jaxols.results import plots
+    def plot(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        group: Group | None = None,
+        response: str | None = None,
+        level: float = 0.95,
+        kind: str | None = None,
+    ) -> "Figure":
+        """Draw the coefficients across the fits, or one fit's residuals, and return the matplotlib figure.
 
-        return plots.plot_fit(self, *arguments, **options)
+        Args:
+            terms: the terms to draw; by default the first six, without the intercept.
+            group: the key of one group, or a tuple if there are several `by` columns.
+            response: the name of one response to draw.
+            level: that of the confidence intervals.
+            kind: "coefficients", "distribution" or "residuals". By default, residuals for one fit (unless `terms`
+                are given, or the fit was loaded), coefficients for up to 400, and their distribution for more.
+        """
+        fits = choosing.fits_to_plot(self, group, response)
+        if kind is None and len(fits) == 1 and terms is None and self._rows is not None:
+            kind = "residuals"
+        if kind != "residuals":
+            return plots.plot_coefficients(self, fits, terms, level, kind)
+        if len(fits) > 1:
+            raise ValueError(f"residuals are drawn for one fit, not {len(fits):,}; choose it with group or response")
+        self._rows_for("a plot of residuals")
+        rows = choosing.as_pandas(self.augment())
+        return plots.plot_residuals(self, int(fits[0]), rows.iloc[choosing.rows_of(self, rows, group, response)])

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
+from narwhals.stable.v2.typing import IntoDataFrame, IntoFrame
 
 from jaxols.formulas import columns
 from jaxols.messages import quoted
@@ -17,6 +18,23 @@ class Picked(NamedTuple):
 
     choices: Sequence[str]
     codes: np.ndarray
+
+
+Column: TypeAlias = np.ndarray | Picked
+"""A column of a table of results."""
+
+Data: TypeAlias = IntoFrame | Mapping[str, object]
+"""A pandas, polars or pyarrow table, or a dict of columns."""
+
+
+class DataFrame(Protocol):
+    """A pandas, polars or pyarrow table of results. It is of the same kind as the data, and has that kind's methods."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, key: Any) -> Any: ...
+
+    def __getattr__(self, name: str) -> Any: ...
 
 
 def is_pandas(data: Any) -> bool:
@@ -129,7 +147,7 @@ class Frame:
             return Frame(type(self.native)(index=range(rows)))
         return self if times == 1 else self.take(self.names, np.repeat(np.arange(len(self)), times))
 
-    def with_results(self, columns: Mapping[str, np.ndarray | Picked]) -> Any:
+    def with_results(self, columns: Mapping[str, Column]) -> DataFrame:
         """A native table of these columns, the keys, followed by `columns`.
 
         A key that has the name of a result gets "_key" appended.
@@ -205,12 +223,18 @@ def to_pandas(table: pa.Table) -> Any:
     return frame
 
 
-def concatenate(tables: list[Any]) -> Any:
+def as_narwhals(table: DataFrame) -> nw.DataFrame[Any]:
+    """A table of results of any kind, with the methods that narwhals gives them all."""
+    return nw.from_native(cast(IntoDataFrame, table), eager_only=True)
+
+
+def concatenate(tables: Sequence[DataFrame]) -> DataFrame:
+    """The rows of several tables of one kind, in turn."""
     if len(tables) == 1:
         return tables[0]
     if is_pandas(tables[0]):
         return sys.modules["pandas"].concat(tables, ignore_index=True)
-    return nw.concat(list(map(nw.from_native, tables))).to_native()
+    return nw.concat(list(map(as_narwhals, tables))).to_native()
 
 
 def _unused(name: str, taken: set[str]) -> str:

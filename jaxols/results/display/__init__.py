@@ -1,6 +1,6 @@
 """Fits, for reading: as text, and as HTML in a notebook."""
 
-from jaxols.results.display.document import Summary
-from jaxols.results.display.summaries import premia_summary, summary
+from jaxols.results.display.document import Summarised, Summary
+from jaxols.results.display.groups import summary_of_groups
 
-__all__ = ["Summary", "premia_summary", "summary"]
+__all__ = ["Summarised", "Summary", "summary_of_groups"]

@@ -66,3 +66,17 @@ class Summary:
             + "</div>"
             for paragraph in self._paragraphs
         )
+
+
+class Summarised:
+    """A result that shows as its summary."""
+
+    def summary(self) -> Summary:
+        """The result for reading, which prints as text and shows as HTML in a notebook."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

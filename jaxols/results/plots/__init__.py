@@ -1,7 +1,8 @@
 """Pictures of fits, as matplotlib figures."""
 
 from jaxols.results.plots.canvas import draw_to_files_only, save
-from jaxols.results.plots.groups import plot_fit
+from jaxols.results.plots.groups import plot_coefficients
 from jaxols.results.plots.paths import plot_rolling
+from jaxols.results.plots.residuals import plot_residuals
 
-__all__ = ["draw_to_files_only", "plot_fit", "plot_rolling", "save"]
+__all__ = ["draw_to_files_only", "plot_coefficients", "plot_residuals", "plot_rolling", "save"]

@@ -1,15 +1,20 @@
 """Figures in one style. matplotlib is an extra, so it is imported on first use."""
 
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from jaxols.messages import printable
 from jaxols.runtime.counting import ceil_div
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 BLUE, GREY, RED = "#1f5fa8", "#8a8f98", "#c8442f"
 
 
-def _pyplot() -> Any:
+def _pyplot() -> ModuleType:
     try:
         from matplotlib import pyplot
     except ImportError:
@@ -18,10 +23,12 @@ def _pyplot() -> Any:
 
 
 def draw_to_files_only() -> None:
+    """Keep matplotlib from looking for a screen."""
     _pyplot().switch_backend("agg")
 
 
-def save(figure: Any, path: Path) -> None:
+def save(figure: "Figure", path: Path) -> None:
+    """Write a figure to a file, and close it."""
     try:
         figure.savefig(path, dpi=130)
     finally:
@@ -33,9 +40,12 @@ def literal(text: str) -> str:
     return printable(text).replace("$", r"\$")
 
 
-def panels(count: int, across: int, size: tuple[float, float], title: str, **sharing: Any) -> tuple[Any, list[Any]]:
+def panels(
+    count: int, across: int, size: tuple[float, float], title: str, **sharing: bool
+) -> tuple["Figure", list["Axes"]]:
     """A figure with `count` panels of `size` inches, at most `across` in a row."""
-    pyplot, across = _pyplot(), min(count, across)
+    pyplot = _pyplot()
+    across = min(count, across)
     down = ceil_div(count, across)
     inches = (max(size[0] * across, 7.5), size[1] * down + 0.5)
     figure, grid = pyplot.subplots(down, across, figsize=inches, squeeze=False, layout="constrained", **sharing)
@@ -50,7 +60,7 @@ def panels(count: int, across: int, size: tuple[float, float], title: str, **sha
     return figure, list(grid.flat[:count])
 
 
-def mark_zero(axes: Any, horizontal: bool) -> None:
+def mark_zero(axes: "Axes", horizontal: bool) -> None:
     """A line at 0, which does not widen the view to reach it."""
     low, high = axes.get_ylim() if horizontal else axes.get_xlim()
     if low < 0 < high:

@@ -1,57 +1,41 @@
 """Coefficients across groups: each by name, ranked, or as a distribution."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxols.results.display import labels
-from jaxols.results.plots import choosing
+from jaxols.results import choosing
+from jaxols.results.display import wording
+from jaxols.results.labelled import Labelled
 from jaxols.results.plots.canvas import BLUE, GREY, RED, literal, mark_zero, panels
-from jaxols.results.plots.residuals import plot_residuals
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MOST_NAMED = 40
 _MOST_RANKED = 400
 _ENDS_NAMED = 3
-_KINDS = (None, "coefficients", "distribution", "residuals")
 
 
-def plot_fit(
-    fit: Any,
-    terms: str | Sequence[str] | None = None,
-    *,
-    group: Any = None,
-    response: str | None = None,
-    level: float = 0.95,
-    kind: str | None = None,
-) -> Any:
-    """A matplotlib figure of a `TableFit`.
-
-    Args:
-        terms: the terms to draw; by default the first six, without the intercept.
-        group: the key of one group, or a tuple if there are several `by` columns.
-        response: one of several responses.
-        level: of the confidence intervals.
-        kind: "coefficients", "distribution" or "residuals". By default, residuals for one fit
-            (unless `terms` are given), coefficients for up to 400, and their distribution for more.
-    """
-    if kind not in _KINDS:
+def plot_coefficients(
+    fit: Labelled, fits: np.ndarray, terms: str | Sequence[str] | None, level: float, kind: str | None
+) -> "Figure":
+    """A figure of the coefficients of some `fits`. The other arguments are those of `TableFit.plot`."""
+    if kind not in (None, "coefficients", "distribution"):
         raise ValueError(f"kind must be 'coefficients', 'distribution' or 'residuals', not {kind!r}")
-    fits = choosing.fits_of(fit, group, response)
-    if kind == "residuals" or (kind is None and len(fits) == 1 and terms is None):
-        if len(fits) > 1:
-            raise ValueError(f"residuals are drawn for one fit, not {len(fits):,}; choose it with group or response")
-        return plot_residuals(fit, int(fits[0]), group, response)
     if kind == "distribution" or (kind is None and len(fits) > _MOST_RANKED):
-        return _distributions(fit, fits, choosing.terms_of(fit, terms))
+        return _distributions(fit, fits, choosing.terms_of(fit.terms, terms))
     if len(fits) == 1:
-        return _terms_of_one(fit, int(fits[0]), choosing.terms_of(fit, terms, _MOST_NAMED), level)
+        return _terms_of_one(fit, int(fits[0]), choosing.terms_of(fit.terms, terms, _MOST_NAMED), level)
     draw = _named if len(fits) <= _MOST_NAMED else _ranked
-    return draw(fit, fits, choosing.terms_of(fit, terms), level)
+    return draw(fit, fits, choosing.terms_of(fit.terms, terms), level)
 
 
-def _title(fit: Any, terms: list[int]) -> str:
-    return choosing.title_of(fit, terms) + f", by {', '.join(fit.by)}" * bool(fit.by)
+def _title(fit: Labelled, terms: list[int]) -> str:
+    title = choosing.title_of(fit, terms)
+    return f"{title}, by {', '.join(fit.by)}" if fit.by else title
 
 
 def _caption(level: float) -> str:
@@ -62,27 +46,27 @@ def _colours(limits: np.ndarray) -> np.ndarray:
     return np.where((limits[:, 0] > 0) | (limits[:, 1] < 0), BLUE, GREY)
 
 
-def _forest(axes: Any, names: list[str], coef: np.ndarray, limits: np.ndarray) -> None:
+def _forest(axes: "Axes", names: list[str], coef: np.ndarray, limits: np.ndarray) -> None:
     places, colours = np.arange(len(names)), _colours(limits)
-    axes.hlines(places, *limits.T, colors=colours, linewidth=1.4)
+    axes.hlines(places, limits[:, 0], limits[:, 1], colors=colours, linewidth=1.4)
     axes.scatter(coef, places, c=colours, s=18, zorder=3)
     axes.set_yticks(places, list(map(literal, names)))
     axes.set_ylim(len(names) - 0.5, -0.5)
     mark_zero(axes, horizontal=False)
 
 
-def _terms_of_one(fit: Any, index: int, terms: list[int], level: float) -> Any:
+def _terms_of_one(fit: Labelled, index: int, terms: list[int], level: float) -> "Figure":
     limits = fit.conf_int(level)[index, terms]
-    title = ": ".join(filter(None, [choosing.title_of(fit, terms), *labels.names_of(fit, [index])]))
+    title = ": ".join(filter(None, [choosing.title_of(fit, terms), *wording.names_of(fit, [index])]))
     figure, (axes,) = panels(1, 1, (7, 1.2 + 0.25 * len(terms)), title)
-    _forest(axes, [labels.shortened(fit.terms[j]) for j in terms], fit.coef[index, terms], limits)
+    _forest(axes, [wording.shortened(fit.terms[j]) for j in terms], fit.coef[index, terms], limits)
     axes.set_xlabel(f"Coefficient, {_caption(level)}")
     return figure
 
 
-def _named(fit: Any, fits: np.ndarray, terms: list[int], level: float) -> Any:
+def _named(fit: Labelled, fits: np.ndarray, terms: list[int], level: float) -> "Figure":
     fits = fits[np.argsort(-fit.coef[fits, terms[0]], kind="stable")]
-    limits, names = fit.conf_int(level)[fits], labels.names_of(fit, fits)
+    limits, names = fit.conf_int(level)[fits], wording.names_of(fit, fits)
     figure, grid = panels(len(terms), 3, (3.8, 1.4 + 0.2 * len(fits)), _title(fit, terms), sharey=True)
     for axes, j in zip(grid, terms, strict=True):
         _forest(axes, names, fit.coef[fits, j], limits[:, j])
@@ -91,14 +75,14 @@ def _named(fit: Any, fits: np.ndarray, terms: list[int], level: float) -> Any:
     return figure
 
 
-def _ranked(fit: Any, fits: np.ndarray, terms: list[int], level: float) -> Any:
+def _ranked(fit: Labelled, fits: np.ndarray, terms: list[int], level: float) -> "Figure":
     limits = fit.conf_int(level)
     figure, grid = panels(len(terms), 2, (6, 3.8), _title(fit, terms))
     for axes, j in zip(grid, terms, strict=True):
         known = fits[np.isfinite(fit.coef[fits, j])]
         known = known[np.argsort(fit.coef[known, j], kind="stable")]
         places, colours = np.arange(1, len(known) + 1), _colours(limits[known, j])
-        axes.vlines(places, *limits[known, j].T, colors=colours, linewidth=1, alpha=0.55)
+        axes.vlines(places, limits[known, j, 0], limits[known, j, 1], colors=colours, linewidth=1, alpha=0.55)
         axes.scatter(places, fit.coef[known, j], c=colours, s=7, zorder=3)
         axes.set_ylabel(literal(f"Coefficient of {fit.terms[j]}"))
         axes.set_xlabel(f"{len(known):,} fits in order, each {_caption(level)}", fontsize=9)
@@ -109,14 +93,21 @@ def _ranked(fit: Any, fits: np.ndarray, terms: list[int], level: float) -> Any:
 
 
 def _list_end(
-    axes: Any, heading: str, fit: Any, fits: np.ndarray, term: int, corner: tuple[float, float], ha: str, va: str
+    axes: "Axes",
+    heading: str,
+    fit: Labelled,
+    fits: np.ndarray,
+    term: int,
+    corner: tuple[float, float],
+    ha: str,
+    va: str,
 ) -> None:
-    named = zip(labels.names_of(fit, fits), fit.coef[fits, term], strict=True)
+    named = zip(wording.names_of(fit, fits), fit.coef[fits, term], strict=True)
     lines = [f"{heading}:", *(literal(f"{name}  {value:.3g}") for name, value in named)]
     axes.text(*corner, "\n".join(lines), transform=axes.transAxes, ha=ha, va=va, fontsize=8.5)
 
 
-def _distributions(fit: Any, fits: np.ndarray, terms: list[int]) -> Any:
+def _distributions(fit: Labelled, fits: np.ndarray, terms: list[int]) -> "Figure":
     figure, grid = panels(len(terms), 3, (4.2, 3.4), _title(fit, terms))
     for axes, j in zip(grid, terms, strict=True):
         values = fit.coef[fits, j]
@@ -132,6 +123,6 @@ def _distributions(fit: Any, fits: np.ndarray, terms: list[int]) -> Any:
         span = min(shown.min(), median - reach / 4), max(shown.max(), median + reach / 4)
         axes.hist(shown, bins=int(np.clip(np.sqrt(len(shown)), 10, 80)), range=span, color=BLUE)
         axes.axvline(median, color=RED, linewidth=1.2)
-        outside = f"; {len(values) - len(shown):,} out of view" * (len(shown) < len(values))
+        outside = f"; {len(values) - len(shown):,} out of view" if len(shown) < len(values) else ""
         axes.set_title(f"{len(values):,} fits, median {median:.3g}{outside}", fontsize=9)
     return figure

@@ -1,35 +1,40 @@
 """Rolling coefficients over time, with their confidence bands."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxols.results.display import labels
-from jaxols.results.plots import choosing
+from jaxols.results import choosing
+from jaxols.results.display import wording
+from jaxols.results.labelled import Labelled
 from jaxols.results.plots.canvas import BLUE, literal, mark_zero, panels
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MOST_PATHS = 8
 _MOST_POINTS = 5_000
 
 
 def plot_rolling(
-    fit: Any,
-    terms: str | Sequence[str] | None = None,
-    *,
-    group: Any = None,
-    response: str | None = None,
-    level: float = 0.95,
-) -> Any:
-    """A matplotlib figure of a `RollingFit`: a path for each of up to 8 groups, or the quantiles of more.
-
-    The arguments are those of `plot_fit`.
-    """
+    fit: Labelled,
+    time_name: str | None,
+    terms: str | Sequence[str] | None,
+    group: choosing.Group | None,
+    response: str | None,
+    level: float,
+) -> "Figure":
+    """A figure with a path for each of up to 8 groups, or with the quantiles of more."""
     import pandas as pd
 
-    chosen, fits = choosing.terms_of(fit, terms), choosing.fits_of(fit, group, response)
+    chosen = choosing.terms_of(fit.terms, terms)
+    fits = choosing.fits_to_plot(fit, group, response)
     keys = choosing.as_pandas(fit.keys).iloc[fits]
-    timed = list(dict.fromkeys([*fit.by, fit.time])).index(fit.time) if fit.time else None
+    timed = list(dict.fromkeys([*fit.by, time_name])).index(time_name) if time_name else None
     naming = [position for position in range(keys.shape[1]) if position != timed]
     path = pd.Series(np.zeros(len(fits), int))
     if naming:
@@ -54,15 +59,15 @@ def plot_rolling(
             drawn, names = [], []
             for _, own in points.groupby("path"):
                 drawn.append(_path(axes, own["time"], fit.coef[own["fit"], j], limits[own["fit"], j]))
-                (first,) = labels.keys_of(fit, own["fit"].to_numpy()[:1])
+                (first,) = wording.keys_of(fit, own["fit"].to_numpy()[:1])
                 names.append(literal(" / ".join(first[position] for position in naming)))
-        axes.set_ylabel(literal(labels.shortened(fit.terms[j])))
+        axes.set_ylabel(literal(wording.shortened(fit.terms[j])))
         mark_zero(axes, horizontal=True)
     if naming:
         figure.legend(drawn, names, loc="outside right center", frameon=False, fontsize=9)
     bands = f"Across {count:,} paths" if count > _MOST_PATHS else f"With {100 * level:g}% confidence bands"
     grid[0].set_title(bands, fontsize=9)
-    grid[-1].set_xlabel(literal(fit.time or "Row"))
+    grid[-1].set_xlabel(literal(time_name or "Row"))
     if not pd.api.types.is_numeric_dtype(time) and isinstance(next(iter(points["time"]), None), str):
         from matplotlib.ticker import MaxNLocator
 
@@ -74,14 +79,14 @@ def _thinned(count: int) -> slice:
     return slice(None, None, max(1, count // _MOST_POINTS))
 
 
-def _path(axes: Any, time: Any, coef: np.ndarray, limits: np.ndarray) -> Any:
+def _path(axes: "Axes", time: "pd.Series", coef: np.ndarray, limits: np.ndarray) -> "Artist":
     time, band = time.to_numpy(), _thinned(len(coef))
     (line,) = axes.plot(time, coef, linewidth=1.3)
     axes.fill_between(time[band], *limits[band].T, color=line.get_color(), alpha=0.16, linewidth=0)
     return line
 
 
-def _quantiles(axes: Any, time: Any, coef: np.ndarray) -> list[Any]:
+def _quantiles(axes: "Axes", time: "pd.Series", coef: np.ndarray) -> list["Artist"]:
     by_time = time.to_frame().assign(coef=coef).groupby("time", observed=True)["coef"]
     table = by_time.quantile([0.05, 0.25, 0.5, 0.75, 0.95]).unstack()
     table = table.iloc[_thinned(len(table))]

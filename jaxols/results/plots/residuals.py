@@ -1,12 +1,16 @@
 """The four classical pictures of one fit's residuals."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxols.results.display import labels
-from jaxols.results.plots import choosing
+from jaxols.results.display import wording
+from jaxols.results.labelled import Labelled
 from jaxols.results.plots.canvas import BLUE, GREY, RED, mark_zero, panels
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 _MOST_POINTS = 20_000
 _EXTREMES = 200
@@ -21,11 +25,10 @@ def _drawn(*columns: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate([np.linspace(0, count - 1, _MOST_POINTS).astype(int), *extremes]))
 
 
-def plot_residuals(fit: Any, index: int, group: Any, response: str | None) -> Any:
+def plot_residuals(fit: Labelled, index: int, table: "pd.DataFrame") -> "Figure":
+    """A figure of fit number `index`, whose rows of `augment()` are in `table`."""
     from scipy.special import ndtri
 
-    table = choosing.as_pandas(fit.augment())
-    table = table.iloc[choosing.rows_of(fit, table, group, response)]
     table = table[np.isfinite(table["resid"])]
     fitted, resid, standard, leverage, cooks = (
         table[name].to_numpy() for name in ("fitted", "resid", "std_resid", "leverage", "cooks_d")
@@ -36,9 +39,9 @@ def plot_residuals(fit: Any, index: int, group: Any, response: str | None) -> An
     known = max(np.isfinite(standard).sum(), 1)
     normal = ndtri((standard.argsort().argsort() + 0.5) / known)
     rows = _drawn(standard, leverage)
-    sampled = f" ({len(rows):,} of {len(table):,} rows)" * (len(rows) < len(table))
+    sampled = f" ({len(rows):,} of {len(table):,} rows)" if len(rows) < len(table) else ""
     figure, grid = panels(
-        4, 2, (4.2, 3.2), ": ".join(filter(None, [fit.formula, *labels.names_of(fit, [index])])) + sampled
+        4, 2, (4.2, 3.2), ": ".join(filter(None, [fit.formula, *wording.names_of(fit, [index])])) + sampled
     )
     pictures = [
         ("Residuals against fit", "Fitted value", fitted, "Residual", resid),

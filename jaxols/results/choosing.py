@@ -1,0 +1,79 @@
+"""The terms and fits that a plot or a summary was asked for."""
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from jaxols.messages import quoted, some
+from jaxols.results.labelled import Labelled
+from jaxols.tables.frames import DataFrame, as_narwhals
+from jaxols.tables.keys import key_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Group: TypeAlias = Hashable | Sequence[Hashable]
+"""The key of one group, as a value or as its text; or one for each of several `by` columns."""
+
+_MOST_TERMS = 6
+
+
+def terms_of(known: Sequence[str], terms: str | Sequence[str] | None, most: int = _MOST_TERMS) -> list[int]:
+    """The positions of the `terms` to plot. By default they are the first `most`, less an intercept among others."""
+    if not known:
+        raise ValueError("the formula has no terms to plot")
+    if terms is None or not len(terms):
+        first = 1 if known[0] == "Intercept" and len(known) > 1 else 0
+        return list(range(first, len(known)))[:most]
+    terms = [terms] if isinstance(terms, str) else terms
+    for term in terms:
+        if term not in known:
+            raise ValueError(f"{quoted(term)} is not a term to plot; the terms are {some(known, 12)}")
+    return [known.index(term) for term in terms]
+
+
+def as_pandas(table: DataFrame) -> "pd.DataFrame":
+    """A table of results of any kind, as one of pandas."""
+    return as_narwhals(table).to_pandas()
+
+
+def rows_of(fit: Labelled, table: "pd.DataFrame", group: Group | None, response: str | None) -> np.ndarray:
+    """The positions of the rows, in one of the tables of `fit`, that belong to this group and response."""
+    chosen = np.ones(len(table), bool)
+    if group is not None:
+        keys = list(group) if isinstance(group, list | tuple) else [group]
+        if len(keys) != len(fit.by):
+            raise ValueError(f"a group needs one key for each by column: {some(fit.by) or 'there are none'}")
+        for position, key in enumerate(keys):
+            codes, values = table.iloc[:, position].factorize(use_na_sentinel=False)
+            texts = [key_text(value) for value in values]
+            chosen &= np.array([text == key_text(key) for text in texts], bool)[codes]
+            if not chosen.any():
+                raise ValueError(f"no group has {quoted(key)} as its {fit.by[position]}; there are {some(texts)}")
+    if response is not None:
+        if response not in fit.responses:
+            raise ValueError(f"{quoted(response)} is not a response; they are {some(fit.responses)}")
+        chosen &= np.arange(len(table)) % len(fit.responses) == fit.responses.index(response)
+    return np.flatnonzero(chosen)
+
+
+def fits_of(fit: Labelled, group: Group | None, response: str | None) -> np.ndarray:
+    """The positions of the fits of this group and response. None stands for all of either."""
+    if group is None and response is None:
+        return np.arange(len(fit.status))
+    return rows_of(fit, as_pandas(fit.keys), group, response)
+
+
+def fits_to_plot(fit: Labelled, group: Group | None, response: str | None) -> np.ndarray:
+    """The positions that `fits_of` gives, of which there must be some."""
+    if not len(fit.status):
+        raise ValueError("there are no fits to plot: the data has no rows")
+    return fits_of(fit, group, response)
+
+
+def title_of(fit: Labelled, terms: Sequence[int]) -> str:
+    """A plot's title, which says so if the plot leaves some terms out."""
+    if len(terms) < len(fit.terms) - fit._spec.intercept:
+        return f"{fit.formula} ({len(terms)} of {len(fit.terms)} terms)"
+    return fit.formula
