@@ -9,9 +9,9 @@ import numpy as np
 from jaxols.formulas.parsing import Context
 from jaxols.formulas.reach import Use
 from jaxols.inference.fitted import Fitted
-from jaxols.layouts.grouped import Labels
 from jaxols.layouts.rolling.attempts import fit_windows
 from jaxols.layouts.rolling.windows import Rule, windows_of
+from jaxols.layouts.sources import Labels
 from jaxols.results.rolling_fit import RollingFit
 from jaxols.results.table_labels import labels_of_windows
 from jaxols.tables import sources

@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 from jaxols.arrays import inputs
 from jaxols.arrays.units import as_ticks, exact_floats
 from jaxols.inference.fitted import Fitted
-from jaxols.layouts.grouped import ArraySource, Labels
 from jaxols.layouts.rolling.attempts import fit_windows
 from jaxols.layouts.rolling.windows import Rule, Times, windows_of
+from jaxols.layouts.sources import ArraySource, Labels
 from jaxols.results.array_windows import RollingStatistics
 from jaxols.results.description import Notes
 from jaxols.runtime import memory

@@ -1,28 +1,23 @@
 """Brings the arrays of a call to one batch axis, and chooses their layout."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxols.inference.errors import Errors
 from jaxols.layouts.dense import Batch
-from jaxols.layouts.dense_device import DeviceDense
-from jaxols.layouts.dense_host import HostDense, Operand
-from jaxols.runtime.context import Array, is_partitioned, is_traced, on_device, platform
+from jaxols.layouts.dense_host import HostDense
+from jaxols.layouts.on_device import device_layout
+from jaxols.layouts.operands import Operand
+from jaxols.layouts.sharded import Sharded, spread_of
+from jaxols.layouts.shared.host import SharedOnHost
+from jaxols.layouts.shared.starting import shares_design
+from jaxols.runtime.context import Array, Tree, is_traced, on_device
+from jaxols.runtime.transfers import to_device
+from jaxols.solver.layout import Layout
 from jaxols.solver.state import Spec
-
-
-class Flat(NamedTuple):
-    layout: HostDense | DeviceDense
-    batch: Batch
-
-    @property
-    def shares_design(self) -> bool:
-        X, y, weights = self.batch
-        is_shared = len(X) == 1 and len(y) > 1 and (weights is None or len(weights) == 1)
-        return is_shared and not getattr(self.layout, "row_axes", ()) and not is_partitioned(self.batch)
 
 
 def flat(array: Array, core: int, shape: tuple[int, ...]) -> Array:
@@ -41,20 +36,36 @@ def _operand(array: np.ndarray, core: int, shape: tuple[int, ...]) -> Operand:
     return Operand(array.reshape(items, *array.shape[array.ndim - core :]), item)
 
 
-def to_device(array: Array) -> Array:
-    """JAX may read a NumPy array after the call has returned, when its owner is free to edit it."""
-    if not isinstance(array, np.ndarray):
-        return array
-    if platform() == "cpu":
-        return jnp.asarray(array.copy("K"))
-    sent = jnp.asarray(array)
-    return sent if is_traced(sent) else sent.block_until_ready()
+def _device_batch(batch: Batch, shape: tuple[int, ...]) -> Batch:
+    X, y, weights = jax.tree.map(to_device, batch)
+    return Batch(flat(X, 2, shape), flat(y, 1, shape), None if weights is None else flat(weights, 1, shape))
 
 
-def flatten(spec: Spec, X: Array, y: Array, weights: Array | None, shape: tuple[int, ...], device: bool) -> Flat:
-    if device:
-        X, y, weights = jax.tree.map(to_device, (X, y, weights))
-        batch = Batch(flat(X, 2, shape), flat(y, 1, shape), None if weights is None else flat(weights, 1, shape))
-        return Flat(DeviceDense(batch, spec), batch)
-    operands = (_operand(X, 2, shape), _operand(y, 1, shape), None if weights is None else _operand(weights, 1, shape))
-    return Flat(HostDense(spec, math.prod(shape), *operands), Batch(*(o and o.array for o in operands)))
+def host_layout(spec: Spec, batch: Batch, shape: tuple[int, ...]) -> HostDense:
+    """The layout of NumPy arrays, whose leading axes broadcast to `shape`."""
+    X, y = _operand(batch.X, 2, shape), _operand(batch.y, 1, shape)
+    weights = None if batch.weights is None else _operand(batch.weights, 1, shape)
+    kind = SharedOnHost if shares_design(Batch(X.array, y.array, weights and weights.array)) else HostDense
+    return kind(spec, math.prod(shape), X, y, weights)
+
+
+def layout_beside(spec: Spec, batch: Batch, shape: tuple[int, ...], others: Tree) -> Layout:
+    """The layout of arrays that will meet `others`: on a device if any of them is."""
+    if not on_device((batch, others)):
+        return host_layout(spec, batch, shape)
+    return device_layout(spec, _device_batch(batch, shape), is_traced((batch, others)), textbook=False)
+
+
+def layout_to_fit(
+    spec: Spec, batch: Batch, shape: tuple[int, ...], errors: Errors, labels: Tree, textbook: bool
+) -> Layout:
+    """As `layout_beside`, but sharded arrays are fitted where they are, and the `textbook` method runs on a device."""
+    if not textbook and not on_device((batch, labels)):
+        return host_layout(spec, batch, shape)
+    spread = spread_of(*batch, len(shape))
+    if spread is None:
+        return device_layout(spec, _device_batch(batch, shape), is_traced((batch, labels)), textbook)
+    if spread.rows and (textbook or errors.needs.relates_rows):
+        what = "method='householder'" if textbook else errors.name
+        raise ValueError(f"{what} needs a fit's rows on one device: shard the arrays over fits, not rows")
+    return Sharded(_device_batch(batch, shape), spec, spread=spread, textbook=textbook)

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxols.inference import linear
 from jaxols.inference.basis import Units
-from jaxols.inference.covariance import decompose
 from jaxols.inference.fitted import Fitted
+from jaxols.inference.sandwich import decompose
 from jaxols.inference.status import Status
 from jaxols.inference.withholding import withheld
 from jaxols.runtime.chunks import map_fits

@@ -1,8 +1,4 @@
-"""A table's design, built a chunk of rows at a time and never as a whole.
-
-With m responses, the table is read as if it were stacked m times: row r·N + i is row i for response r,
-and the fit of group g and response r is number g·m + r.
-"""
+"""A table's design, built a chunk of rows at a time and never as a whole."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +14,8 @@ from jaxols.formulas.parsing import Formula
 from jaxols.formulas.values import Values
 from jaxols.inference.basis import Units
 from jaxols.layouts import integers
-from jaxols.layouts.grouped import Labels, gather
+from jaxols.layouts.sources import Labels, gather
+from jaxols.layouts.stacked import Stacking
 from jaxols.messages import quoted
 from jaxols.runtime.context import platform
 from jaxols.solver.state import Spec
@@ -60,13 +57,16 @@ def units_of(coding: Coding, origins: Origins, groups: int) -> Units | None:
     if not origins:
         return None
     terms, responses = max(len(coding.terms), 1), len(coding.formula.responses)
-    origin, ticks = np.zeros((terms + 1, groups, responses)), np.ones((terms + 1, 1, responses))
-    places = [(p[0].factor, (i, slice(None), slice(None))) for i, p in enumerate(coding.owners()) if len(p) == 1]
-    places += [(factor, (-1, slice(None), slice(r, r + 1))) for r, factor in enumerate(coding.formula.responses)]
+    origin = np.zeros((terms + 1, responses, groups))
+    ticks = np.ones((terms + 1, responses, groups if responses > 1 else 1))
+    places = [(product[0].factor, (i, slice(None))) for i, product in enumerate(coding.owners()) if len(product) == 1]
+    places += [(factor, (-1, slice(r, r + 1))) for r, factor in enumerate(coding.formula.responses)]
     for factor, at in places:
         if factor in origins:
-            origin[at], ticks[at] = np.nan_to_num(origins[factor].values)[:, None], origins[factor].ticks or 1
-    return Units(origin.reshape(terms + 1, -1), np.tile(ticks[:, 0], groups if responses > 1 else 1))
+            origin[at] = np.nan_to_num(origins[factor].values)
+            ticks[at] = origins[factor].ticks or 1
+    stacking = Stacking(responses)
+    return Units(stacking.as_fits(origin), stacking.as_fits(ticks))
 
 
 def spec_of(coding: Coding, values: Values) -> Spec:
@@ -92,8 +92,9 @@ def _stacked_fits(groups: Labels, absent: np.ndarray | None, responses: Sequence
     codes, count = groups.codes if absent is None else np.where(absent, -1, groups.codes), len(responses)
     if count == 1:
         return Labels(codes, groups.count)
-    stacked = codes.astype(np.int64) * count + np.arange(count)[:, None]
-    return Labels(np.where(np.isfinite(responses) & (codes >= 0), stacked, -1).reshape(-1), groups.count * count)
+    stacking = Stacking(count)
+    fits = np.where(np.isfinite(responses), stacking.fits_of(codes), -1)
+    return Labels(fits.reshape(-1), stacking.fit_count(groups.count))
 
 
 def stacked_fits(values: Values, groups: Labels) -> Labels:
@@ -168,6 +169,10 @@ class DesignSource:
             only = values.responses[0].values if values.responses else np.zeros(1)
             self.responses = exact.get(coding.formula.responses[0], only)[None]
 
+    @property
+    def stacking(self) -> Stacking:
+        return Stacking(len(self.responses))
+
     def fits(self, groups: Labels) -> Labels:
         """The fit of each stacked row, or −1 for a row that is left out."""
         return _stacked_fits(groups, self.absent, self.responses)
@@ -189,7 +194,8 @@ class DesignSource:
     def fill(self, rows: np.ndarray | slice, fits: np.ndarray, out: np.ndarray) -> None:
         gather(self.responses.reshape(-1), rows, out[-1 - self.weighted])
         if len(self.responses) > 1:
-            rows = (np.arange(rows.start, rows.stop)[:, None] if isinstance(rows, slice) else rows) % self.rows
+            stacked = np.arange(rows.start, rows.stop)[:, None] if isinstance(rows, slice) else rows
+            rows = self.stacking.table_rows(stacked, self.rows)
         self.fill_regressors(rows, out)
         if self.weights is not None:
             gather(self.weights, rows, out[-1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxols.formulas.columns import Raw
 from jaxols.formulas.reach import Use
-from jaxols.layouts.grouped import Labels
+from jaxols.layouts.sources import Labels
 
 
 class Table(Protocol):

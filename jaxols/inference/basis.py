@@ -26,7 +26,7 @@ class Meat(NamedTuple):
 
     matrix: Array  # (p, p, fits)
     undefined_directions: OptionalArray = None  # (p, p, fits): projects on the directions whose variance is unknown
-    df: OptionalArray = None  # for tests, if not the residual degrees of freedom
+    df: OptionalArray = None  # for tests, if not the residual degrees of freedom; floats only if it can be fractional
 
 
 class Model(NamedTuple):
@@ -47,7 +47,13 @@ class Model(NamedTuple):
 
     @property
     def df_test(self) -> Array:
-        return self.df_resid if self.meat is None or self.meat.df is None else self.meat.df
+        """The degrees of freedom of tests: integers, unless they can be fractional."""
+        return self.df_resid.astype(int) if self.own_df is None else self.own_df
+
+    @property
+    def own_df(self) -> OptionalArray:
+        """`df_test`, or None where that is the residual degrees of freedom."""
+        return None if self.meat is None else self.meat.df
 
     @property
     def variance(self) -> Array:

@@ -7,12 +7,13 @@ import numpy as np
 
 from jaxols.inference import basis, estimates
 from jaxols.inference.basis import Model
-from jaxols.inference.covariance import RowLayout, decompose, leverage
+from jaxols.inference.sandwich import decompose, leverage
 from jaxols.runtime import safe
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import Array, cached_partial, is_traced, on_device, precision_for
 from jaxols.solver import passes, small
 from jaxols.solver.elimination import Floors, eliminate
+from jaxols.solver.layout import Layout
 from jaxols.solver.state import Limits, Rows, Solution, Spec, Todo
 
 
@@ -81,7 +82,7 @@ def _are_foreign(model: Model, sums: list[Array]) -> Array:
     return model.usable & ~(has_same_count & has_same_design & has_same_rss)
 
 
-def model_of_own_rows(layout: RowLayout, model: Model) -> Model:
+def model_of_own_rows(layout: Layout, model: Model) -> Model:
     """`model`, with NaN results for a fit that was not made on these rows. If none was, they are refused."""
     model = model._replace(meat=None)
     foreign = map_fits(_are_foreign, model, layout.total(_identifying_terms, model.solution))
@@ -152,7 +153,7 @@ def _condition_number(spec: Spec, model: Model) -> Array:
     return safe.or_nan(model.usable, jnp.where(full, values[:, 0] / values[:, -1], jnp.inf))
 
 
-def diagnose(layout: RowLayout, model: Model) -> Diagnostics:
+def diagnose(layout: Layout, model: Model) -> Diagnostics:
     model = model._replace(meat=None)
     return map_fits(cached_partial(_diagnose, layout.spec), model, layout.total_in_order(_residual_terms, model, 1))
 

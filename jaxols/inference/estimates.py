@@ -8,16 +8,14 @@ import numpy as np
 
 from jaxols.distributions import fisher, student
 from jaxols.inference import basis
-from jaxols.inference.basis import Model, Units
+from jaxols.inference.basis import Model
 from jaxols.inference.status import Status
 from jaxols.runtime import safe
+from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import Array, OptionalArray, cached_partial
-from jaxols.runtime.unrolling import materialise, unrolled
-from jaxols.solver import driver, small, updates
-from jaxols.solver.state import FirstPass, Spec
-
-ROUGH = max(Status) + 1
-"""A status that no caller sees: the fit needs only a trial of its `coef`, which are in the solver's scaling."""
+from jaxols.runtime.unrolling import materialise
+from jaxols.solver import small
+from jaxols.solver.state import Spec
 
 
 class Discounted(NamedTuple):
@@ -40,12 +38,21 @@ class Estimates(NamedTuple):
     rank: Array
     status: Array
     log_weight: OptionalArray
-    df_test: OptionalArray  # None when it is the residual degrees of freedom
+    own_df: OptionalArray  # see Model.own_df
     p_value: OptionalArray = None  # (p, fits), if it was cheaper to compute at once
     discounted: Discounted | None = None
 
+    @property
+    def df_resid(self) -> Array:
+        return self.nobs - self.rank
+
+    @property
+    def df_test(self) -> Array:
+        return self.df_resid if self.own_df is None else self.own_df
+
 
 def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
+    """The estimates in the user's units, with NaN and a status for what a fit cannot tell."""
     design, response, todo = model.solution
     usable, df, rank = model.usable, model.df_resid, design.rank
     to_user = model.term_scale / model.response_scale
@@ -82,25 +89,12 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
         ),
         status=status,
         log_weight=for_all(design.log_weight) if weighted else None,
-        df_test=None if model.meat is None else model.meat.df,
+        own_df=model.own_df,
     )
 
 
-def _from_first_pass(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
-    solution = updates.solve_first_pass(spec, first)
-    found = estimate(spec, first.sums.log_weight is not None, Model(solution, None, units))
-    rough = (found.status == Status.UNSETTLED) & driver.wants_trial(solution)
-    coef = jnp.where(rough, solution.response.coef, found.coef)
-    return found._replace(coef=coef, status=jnp.where(rough, jnp.int8(ROUGH), found.status))
-
-
-def estimate_at_once(spec: Spec, first: FirstPass, units: Units | None) -> Estimates:
-    """From the first pass, without storing a factorisation. Fits that need more come back UNSETTLED or ROUGH."""
-    return with_p_values(unrolled(cached_partial(_from_first_pass, spec), spec.columns)(first, units))
-
-
 def with_p_values(found: Estimates) -> Estimates:
-    coef, std_error, df = materialise((found.coef, found.std_error, found.nobs - found.rank))
+    coef, std_error, df = materialise((found.coef, found.std_error, found.df_test))
     return found._replace(p_value=p_value(coef, std_error, df))
 
 
@@ -114,18 +108,17 @@ class Goodness(NamedTuple):
     bic: Array
 
 
-def goodness(
-    intercept: bool, sigma: Array, ess_over_rss: Array, nobs: Array, rank: Array, log_weight: Array
-) -> Goodness:
+def _goodness(intercept: bool, found: Estimates) -> Goodness:
     """As R has them: σ counts as a parameter, and R² is uncentred without an intercept."""
-    n, df, slopes = (count.astype(sigma.dtype) for count in (nobs, nobs - rank, rank - intercept))
+    sigma, ess_over_rss, rank, log_weight = found.sigma, found.ess_over_rss, found.rank, found.log_weight
+    n, df, slopes = (count.astype(sigma.dtype) for count in (found.nobs, found.df_resid, rank - intercept))
     regular = sigma > 0
     log_variance = 2 * jnp.log(jnp.where(regular, sigma, 1)) + jnp.log(df / n)
     loglik = ((0 if log_weight is None else log_weight) - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
     loglik = jnp.where(regular, loglik, safe.or_nan(sigma == 0, jnp.inf))
     adj_r2 = safe.or_nan(df > 0, 1 - safe.divide(n - intercept, df * (1 + ess_over_rss)))
     return Goodness(
-        df_resid=nobs - rank,
+        df_resid=found.df_resid,
         rss=jnp.where((df == 0) & (n > 0), 0, sigma * sigma * df),
         adj_r2=jnp.where((slopes == 0) & (ess_over_rss == 0), 0, adj_r2),
         f_value=safe.or_nan((df > 0) & (slopes > 0), ess_over_rss * df * safe.inverse(slopes, slopes > 0)),
@@ -135,11 +128,19 @@ def goodness(
     )
 
 
-def discounted_goodness(found: Estimates) -> Goodness:
+def goodness_of(intercept: bool, found: Estimates) -> Goodness:
+    """The statistics of each fit that follow from its σ, its R² and its counts."""
+    if found.discounted is not None:
+        return _discounted_goodness(found)
+    per_fit = found._replace(coef=None, std_error=None, p_value=None, own_df=None)
+    return map_fits(cached_partial(_goodness, intercept), per_fit)
+
+
+def _discounted_goodness(found: Estimates) -> Goodness:
     """Weights that only forget say nothing of the rows' variances, so such a fit has no likelihood."""
     assert found.discounted is not None
     undefined = np.broadcast_to(np.nan, found.sigma.shape)
-    return Goodness(found.nobs - found.rank, *found.discounted, loglik=undefined, aic=undefined, bic=undefined)
+    return Goodness(found.df_resid, *found.discounted, loglik=undefined, aic=undefined, bic=undefined)
 
 
 def log_p_value(coef: Array, std_error: Array, df: Array) -> Array:

@@ -107,7 +107,7 @@ def _wald(spec: Spec, model: Model, a: Array, gaps: Array, wanted: Array, estima
     full_rank = (growth < limits.usable) & ((variances > 0).sum(0) == count) & (count > 0)
     f = safe.or_nan(estimable & has_error & full_rank, f)
     df_num, df_den = (jnp.broadcast_to(df, f.shape) for df in (count, model.df_test))
-    return Test(f, df_num.astype(int), df_den.astype(int), estimates.f_p_value(f, df_num, df_den))
+    return Test(f, df_num.astype(int), df_den, estimates.f_p_value(f, df_num, df_den))
 
 
 def test(spec: Spec, model: Model, weights: Array, targets: Array) -> Test:
@@ -138,7 +138,7 @@ def covariance(spec: Spec, model: Model, std_error: Array) -> Array:
 
 def compare(larger: estimates.Estimates, smaller: estimates.Estimates) -> Test:
     """The classical F test between nested models of the same rows."""
-    df_num, df_den = (larger.rank - smaller.rank).astype(int), larger.nobs - larger.rank
+    df_num, df_den = (larger.rank - smaller.rank).astype(int), larger.df_resid
     ratio = safe.divide(smaller.sigma, larger.sigma) ** 2
     gain = jnp.maximum(ratio * (df_den + df_num) - df_den, 0)
     f = safe.or_nan((df_num > 0) & (larger.nobs == smaller.nobs), gain / jnp.maximum(df_num, 1))

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxols.inference.covariance import cluster_terms
+from jaxols.inference.sandwich import cluster_terms
 from jaxols.runtime.context import Array, OptionalArray, Tree, cached_partial, is_partitioned, is_traced, on_device
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Matrix, block_of
-from jaxols.solver.driver import Terms
+from jaxols.solver.layout import Terms
 from jaxols.solver.state import Rows, Spec
 
 
@@ -61,7 +61,7 @@ def _at_rows(tree: Tree, index: Array) -> Tree:
 
 
 def in_order(terms: Terms, reach: int, rows: Rows, state: Tree) -> Tree:
-    """`terms` for `RowLayout.total_in_order`."""
+    """`terms` for `Layout.total_in_order`."""
     tiles, length = rows.valid.shape
     rows = jax.tree.map(lambda array: jnp.broadcast_to(array, (tiles, *array.shape[1:])), rows)
 
@@ -77,7 +77,7 @@ def in_order(terms: Terms, reach: int, rows: Rows, state: Tree) -> Tree:
 
 
 def by_cluster(scores: Callable[[Rows, Tree], Block], clusters: int, lags: int, rows: Rows, state: Tree) -> Tree:
-    """Terms for `RowLayout.cluster_gram`. The state is that of `scores`, and codes (rows, tiles)."""
+    """Terms for `Layout.cluster_gram`. The state is that of `scores`, and codes (rows, tiles)."""
     state, codes = state
     block = scores(rows, state).as_matrix().matrix
     counted = jnp.concatenate([block, rows.valid.astype(block.dtype)[..., None]], -1)

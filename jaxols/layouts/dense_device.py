@@ -1,9 +1,8 @@
 """A dense batch that is already on a device, or is being traced."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +21,10 @@ from jaxols.runtime.context import (
     precision_for,
 )
 from jaxols.runtime.unrolling import FEWEST_FITS, QUICK_COLUMNS
-from jaxols.solver import passes, small
-from jaxols.solver.blocks import Block, cross
-from jaxols.solver.driver import Step, Terms
+from jaxols.solver import derivative, passes, small
+from jaxols.solver.blocks import cross
+from jaxols.solver.deferred import Deferred
+from jaxols.solver.layout import Layout, Result, Scores, Start, Step, Terms, Then
 from jaxols.solver.state import FirstPass, Rows, Scaling, Solution, Spec, Sums, Todo
 
 _PIECES = 32  # later passes copy what they read, so they take this share of a large batch at a time
@@ -36,18 +36,34 @@ _SMALL = 2**19  # values: a piece need not be smaller than this
 class DeviceDense:
     batch: Batch
     spec: Spec = field(metadata={"static": True})
-    row_axes: tuple[Any, ...] = field(default=(), metadata={"static": True})
+    row_axes: tuple[Hashable, ...] = field(default=(), metadata={"static": True})
     """Inside `shard_map`, the mesh axes that rows are spread over."""
     index: Array | None = None
     """The fits of `batch` that this layout stands for, if not all."""
+    in_one_program: bool = field(default=False, metadata={"static": True})
+    host = None
+
+    @property
+    def name(self) -> str:
+        return "traced" if self.in_one_program else "device"
+
+    @property
+    def weighted(self) -> bool:
+        return self.batch.weights is not None
 
     @property
     def fits(self) -> int:
         sizes = {len(array) for array in jax.tree.leaves(self.batch)} - {1}
         return sizes.pop() if sizes else 1
 
-    def first_pass(self) -> FirstPass:
-        return self._run(_first_pass)
+    def run(self, program: Callable[[Layout, Tree, Tree], Result], labels: Tree, per_fit: Tree) -> Result:
+        return program(self, labels, per_fit)
+
+    def solve_with(self, solver: Callable[[Layout], Solution]) -> Solution:
+        return compiled(cached_partial(_differentiable, solver))(self) if self.in_one_program else solver(self)
+
+    def start(self, then: Then | None, per_fit: Tree) -> Start:
+        return Start(self, *self._run(cached_partial(_start, then), per_fit))
 
     def anchor(self) -> Array:
         return self._run(_anchor)
@@ -55,19 +71,16 @@ class DeviceDense:
     def total(self, terms: Terms, state: Tree) -> Tree:
         return self._run(cached_partial(_total, terms), state)
 
-    def map(self, terms: Terms, state: Tree) -> Tree:
-        """`terms` of all the rows at once."""
+    def map_rows(self, terms: Terms, state: Tree) -> Tree:
         return self._run(cached_partial(_apply, terms), state)
 
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
-        return self.map(cached_partial(dense.in_order, terms, reach), state)
+        return self.map_rows(cached_partial(dense.in_order, terms, reach), state)
 
-    def cluster_gram(
-        self, scores: Callable[[Rows, Tree], Block], state: Tree, labels: Sequence[Array], lags: int = 0
-    ) -> Tree:
+    def cluster_gram(self, scores: Scores, state: Tree, labels: Sequence[Array], lags: int = 0) -> Tree:
         with precision_for(labels):
             codes, clusters = dense.cluster_codes(labels)
-        return self.map(cached_partial(dense.by_cluster, scores, clusters, lags), (state, codes))
+        return self.map_rows(cached_partial(dense.by_cluster, scores, clusters, lags), (state, codes))
 
     def revisit(self, step: Step, solution: Solution, todo: Todo, rounds: int) -> Solution:
         if not is_traced(solution) and largest(solution.todo) < todo:
@@ -114,6 +127,23 @@ class DeviceDense:
 
     def over_devices(self, sums: Tree) -> Tree:
         return lax.psum(sums, self.row_axes) if self.row_axes else sums
+
+
+def _differentiable(solver: Callable[[Layout], Solution], layout: DeviceDense) -> Solution:
+    # The rule must close over no traced array, so the layout is rebuilt around the batch.
+    empty = replace(layout, batch=Batch(None, None, None))
+    solve = derivative.differentiable(
+        layout.spec,
+        lambda batch: solver(replace(empty, batch=batch)),
+        partial(dense.rows_of, layout.spec),
+        empty.over_devices,
+    )
+    return solve(layout.batch)
+
+
+def _start(then: Then | None, layout: DeviceDense, per_fit: Tree) -> tuple[Deferred, Tree]:
+    state = Deferred(_first_pass(layout))
+    return state, then and then(state, per_fit)
 
 
 def _apply(terms: Terms, layout: DeviceDense, state: Tree) -> Tree:

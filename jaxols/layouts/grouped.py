@@ -5,78 +5,35 @@ columns when a pass needs it, so no sorted copy of the table exists.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.inference.covariance import cluster_terms
+from jaxols.inference.sandwich import cluster_terms
 from jaxols.layouts.host import HostLayout
-from jaxols.layouts.runs import Runs, Tiles, Tiling, blocks_of, boundaries, index_type, is_sorted, runs_of, tile_length
+from jaxols.layouts.runs import (
+    Runs,
+    Tiles,
+    Tiling,
+    blocks_of,
+    boundaries,
+    renumbering,
+    runs_of,
+    tile_length,
+)
+from jaxols.layouts.sources import ArraySource, Labels, Source, anchor_at
 from jaxols.runtime import buffers, chunks, threads, trees
 from jaxols.runtime.context import Array, Tree, cached_partial
 from jaxols.runtime.counting import ceil_div
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Columns, Matrix
-from jaxols.solver.driver import Terms
-from jaxols.solver.state import FirstPass, Rows, Scaling, Spec
+from jaxols.solver.layout import Scores, Terms
+from jaxols.solver.state import Absorbed, FirstPass, Rows, Scaling, Spec
 
-_MANY_ROWS = 2**12
 _MANY_COLUMNS = 7
-
-
-class Source(Protocol):
-    """The columns of a table, read at any rows."""
-
-    @property
-    def weighted(self) -> bool: ...
-
-    def fill(self, rows: np.ndarray | slice, fits: np.ndarray, out: np.ndarray) -> None:
-        """Write the regressors, the response and any weights of `rows` (tiles, n) to `out` (columns, tiles, n).
-
-        `fits` has each tile's fit. Rows that are out of range may get any values.
-        A slice stands for tiles of one row each.
-        """
-
-
-def _prefetch(column: np.ndarray, rows: np.ndarray) -> None:
-    """Read the stretch that holds shuffled `rows` in order first: memory serves that several times faster."""
-    sample = rows.reshape(-1)[:: rows.size // 61]
-    low, high = max(sample.min(), 0), sample.max()
-    if high - low < 8 * rows.size and not is_sorted(sample):
-        column[low : high : 64 // column.itemsize].max(initial=0)
-
-
-def gather(column: np.ndarray, rows: np.ndarray | slice, out: np.ndarray) -> None:
-    if isinstance(rows, slice):
-        out[:, 0] = column[rows]
-        return
-    if rows.size >= _MANY_ROWS:
-        _prefetch(column, rows)
-    if column.dtype == out.dtype:
-        column.take(rows, out=out, mode="clip")
-    else:
-        out[...] = column.take(rows, mode="clip")
-
-
-class ArraySource(NamedTuple):
-    """Contiguous float64 columns."""
-
-    columns: Sequence[np.ndarray] | np.ndarray
-    weighted: bool = False
-
-    def fill(self, rows: np.ndarray | slice, fits: np.ndarray, out: np.ndarray) -> None:
-        for column, target in zip(self.columns, out, strict=True):
-            gather(column, rows, target)
-
-
-class Labels(NamedTuple):
-    """A code for each row, from 0 to below `count`."""
-
-    codes: np.ndarray
-    count: int  # type: ignore[assignment]
 
 
 class _Chunk(NamedTuple):
@@ -118,10 +75,14 @@ def _cell_kernel(spec: Spec, weighted: bool, scores: Terms, chunk: _Chunk, state
 
 
 def gram_of_cells(spec: Spec, fits: int, fit: np.ndarray, sums: np.ndarray, lags: int) -> list[np.ndarray]:
-    """`RowLayout.cluster_gram`, from the fits and sums (p, cells) of cells in the order of their labels."""
+    """`Layout.cluster_gram`, from the fits and sums (p, cells) of cells in the order of their labels."""
     cell_spec = spec._replace(intercept=False, rounding=(0.0,) * len(sums))
     cells, terms = (cell_spec, ArraySource(sums), Labels(fit, fits)), cached_partial(cluster_terms, lags)
     return Grouped.in_order(*cells).total_in_order(terms, None, lags) if lags else Grouped.of(*cells).total(terms, None)
+
+
+def sorter(spec: Spec, source: Source, groups: Labels) -> Callable[[], list[Runs]]:
+    return partial(blocks_of, *groups, spec.columns - spec.intercept + source.weighted)
 
 
 def _as_slice(index: np.ndarray) -> slice | np.ndarray:
@@ -129,63 +90,66 @@ def _as_slice(index: np.ndarray) -> slice | np.ndarray:
     return slice(index[0], index[-1] + 1) if len(index) and index[-1] - index[0] == len(index) - 1 else index
 
 
-def anchor_at(spec: Spec, source: Source, rows: np.ndarray, fits: np.ndarray | None = None) -> np.ndarray:
-    """`Layout.anchor`, from a valid row of each fit, or −1."""
-    values = np.zeros((spec.columns + 1, len(rows), 1))
-    if spec.intercept and (rows >= 0).any():
-        fits = np.arange(len(rows)) if fits is None else fits
-        source.fill(rows[:, None], fits, values[1 : spec.columns + source.weighted])
-        values[:, rows < 0] = 0
-    return values[:-1, :, 0]
-
-
 class Grouped(HostLayout):
-    def __init__(self, spec: Spec, source: Source, fits: int, rows: list[Runs] | Labels, names: Any = None) -> None:
-        self.spec, self.source, self.fits, self._rows = spec, source, fits, rows
-        self.groups = rows if isinstance(rows, Labels) else None
-        self._names = names  # the fits' numbers as the source knows them, if they differ
+    name = "groups"
+
+    def __init__(
+        self,
+        spec: Spec,
+        source: Source,
+        fits: int,
+        rows: int,
+        blocks: Callable[[], list[Runs]],
+        numbers: np.ndarray | None = None,
+    ) -> None:
+        """`blocks` sorts the source's `rows` into runs. `numbers` are the source's for the fits, if they differ."""
+        self.spec = spec
+        self.source = source
+        self.fits = fits
+        self.rows = rows
+        self.weighted = source.weighted
+        self.absorbed: Absorbed | None = None
+        self._sort = blocks
+        self._numbers = numbers
         self._width = spec.columns - spec.intercept + source.weighted
 
-    @classmethod
-    def of(cls, spec: Spec, source: Source, groups: Labels) -> "Grouped":
+    @staticmethod
+    def of(spec: Spec, source: Source, groups: Labels, numbers: np.ndarray | None = None) -> "Grouped":
         """A fit for each group. Rows must be complete, or have the code −1."""
-        return cls(spec, source, groups.count, groups)
+        return Grouped(spec, source, groups.count, len(groups.codes), sorter(spec, source, groups), numbers)
+
+    @staticmethod
+    def in_order(spec: Spec, source: Source, groups: Labels, order: np.ndarray | None = None) -> "Grouped":
+        """As `of`, for `total_in_order` too. Each group's rows are as in `order`, or else as given."""
+        runs = runs_of(groups.codes if order is None else groups.codes[order], groups.count)
+        if order is not None:
+            runs = runs._replace(order=order if runs.order is None else order[runs.order])
+        return Grouped(spec, source, groups.count, len(groups.codes), lambda: [runs])
 
     @cached_property
     def blocks(self) -> list[Runs]:
         """Rows are sorted only when a pass needs it."""
-        return blocks_of(*self._rows, self._width) if isinstance(self._rows, Labels) else self._rows
-
-    @classmethod
-    def in_order(cls, spec: Spec, source: Source, groups: Labels, order: np.ndarray | None = None) -> "Grouped":
-        """As `of`, for `total_in_order` too. Each group's rows are as in `order`, or else as given."""
-        if order is None:
-            return cls(spec, source, groups.count, [runs_of(*groups)])
-        runs = runs_of(groups.codes[order], groups.count)
-        return cls(
-            spec, source, groups.count, [runs._replace(order=order if runs.order is None else order[runs.order])]
-        )
+        return self._sort()
 
     def select(self, index: np.ndarray) -> "Grouped":
-        renumbered = np.full(self.fits + 1, -1, index_type(self.fits))
-        renumbered[index] = np.arange(len(index))
-        if self.groups is not None and "blocks" not in self.__dict__:
-            return self.of(self.spec, self.source, Labels(renumbered.take(self.groups.codes), len(index)))
+        renumbered = renumbering(index, self.fits)
         blocks = [runs.only(renumbered) for runs in self.blocks]
-        return Grouped(self.spec, self.source, len(index), blocks, self._named(index))
+        return type(self)(self.spec, self.source, len(index), self.rows, lambda: blocks, self._numbered(index))
 
-    def _named(self, fits: np.ndarray) -> np.ndarray:
-        return fits if self._names is None else self._names[fits]
+    def _numbered(self, fits: np.ndarray) -> np.ndarray:
+        return fits if self._numbers is None else self._numbers[fits]
 
     def anchor(self) -> np.ndarray:
         rows = np.full(self.fits, -1)
         for runs in reversed(self.blocks):
             rows[runs.fit] = runs.rows(runs.start)
-        return anchor_at(self.spec, self.source, rows, self._names)
+        return anchor_at(self.spec, self.source, rows, self._numbers)
 
     def first_pass(self) -> FirstPass:
         scaling = Scaling(self.anchor())
-        return FirstPass(scaling, self.total(cached_partial(passes.gram_pass, self.spec, True), scaling))
+        return FirstPass(
+            scaling, self.total(cached_partial(passes.gram_pass, self.spec, True), scaling), absorbed=self.absorbed
+        )
 
     def total(self, terms: Terms, state: Tree) -> Tree:
         return self._total(terms, state, None)
@@ -206,8 +170,8 @@ class Grouped(HostLayout):
 
         return trees.collect(self._visit(work, self.blocks, reach), self.fits, add=True)
 
-    def map(self, terms: Terms, state: Tree, rows: int) -> Tree:
-        """The per-row results of `terms`, for all `rows` of the source. NaN for those that no fit has."""
+    def map_rows(self, terms: Terms, state: Tree) -> Tree:
+        """The results of `terms` for each row of the source. NaN for a row that no fit has."""
         kernel = cached_partial(_map_kernel, self.spec, self.source.weighted, terms)
 
         def work(tiles: Tiles, at: np.ndarray, chunk: _Chunk) -> tuple[np.ndarray, Tree]:
@@ -215,14 +179,13 @@ class Grouped(HostLayout):
             results = chunks.run(kernel, chunk, trees.take_fits(state, tiles.fit, len(chunk.stop)))
             return at[valid], jax.tree.map(lambda a: a[: len(at)][valid], results)
 
-        return trees.collect(self._visit(work, self.blocks), rows, fill=np.nan)
+        return trees.collect(self._visit(work, self.blocks), self.rows, fill=np.nan)
 
     def cluster_sums(self, scores: Terms, state: Tree, labels: Sequence[Labels]) -> tuple[np.ndarray, ...]:
         """The cells, which are the rows of one fit with the same labels: their fits, first rows and sums."""
         keys, count = np.full(len(labels[0].codes), -1), 1
         for runs in self.blocks:
-            shift = np.repeat(runs.start - (np.cumsum(runs.size) - runs.size), runs.size)
-            keys[runs.rows(shift + np.arange(len(shift)))] = np.repeat(runs.fit, runs.size)
+            keys[runs.all_rows()] = np.repeat(runs.fit, runs.size)
         fit_of_row, absent = keys.copy(), keys < 0
         for label in labels:
             if self.fits * count * label.count >= 2**62:
@@ -250,7 +213,7 @@ class Grouped(HostLayout):
 
         return fit, first, trees.collect(self._visit(work, [runs]), len(fit), add=True)
 
-    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[Labels], lags: int = 0) -> Tree:
+    def cluster_gram(self, scores: Scores, state: Tree, labels: Sequence[Labels], lags: int = 0) -> list[Array]:
         fit, _, sums = self.cluster_sums(scores, state, labels)
         return gram_of_cells(self.spec, self.fits, fit, sums, lags)
 
@@ -274,7 +237,7 @@ class Grouped(HostLayout):
             at = tiling.runs.rows(tiles.start[:, None] + steps)
             values = buffers.staging("grouped", (self._width, count, len(steps)), float)
             if len(at):
-                self.source.fill(at, self._named(tiles.fit), values[:, : len(at)])
+                self.source.fill(at, self._numbered(tiles.fit), values[:, : len(at)])
             first = None if reach is None else trees.padded(np.maximum(lead - tiles.before, 0).astype(np.int32), count)
             stop = trees.padded(np.minimum(lead + tiles.remaining, len(steps)).astype(np.int32), count)
             return work(tiles, at, _Chunk(values, first, stop))

@@ -15,7 +15,7 @@ _RUN_ROWS = 32
 
 
 class Runs(NamedTuple):
-    """At most one run for each fit, in the order of the fits. Runs may overlap."""
+    """At most one run for each fit, in the order of the fits. Only an `Overlapping` layout's runs share rows."""
 
     order: np.ndarray | None  # the row at each position; None when positions are rows
     fit: np.ndarray
@@ -24,6 +24,11 @@ class Runs(NamedTuple):
 
     def rows(self, positions: np.ndarray) -> np.ndarray:
         return positions if self.order is None else self.order.take(positions, mode="clip").astype(np.intp)
+
+    def all_rows(self) -> np.ndarray:
+        """The rows of each run, one run after another."""
+        shift = np.repeat(self.start - (np.cumsum(self.size) - self.size), self.size)
+        return self.rows(shift + np.arange(len(shift)))
 
     def only(self, renumbered: np.ndarray) -> "Runs":
         """The runs of the fits that have a new number, 0 or more."""
@@ -34,6 +39,13 @@ class Runs(NamedTuple):
 
 def index_type(count: int) -> type[np.signedinteger]:
     return np.int32 if count < 2**31 else np.int64
+
+
+def renumbering(index: np.ndarray, fits: int) -> np.ndarray:
+    """Each fit's place in `index`, or −1. One more entry lets the code −1 stay −1."""
+    renumbered = np.full(fits + 1, -1, index_type(fits))
+    renumbered[index] = np.arange(len(index))
+    return renumbered
 
 
 def boundaries(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

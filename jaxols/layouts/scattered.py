@@ -3,23 +3,24 @@
 That beats sorting and gathering while the products are few and all the groups' sums stay in the cache.
 """
 
+from collections.abc import Callable
 from functools import cache, partial, reduce
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.layouts.grouped import Grouped, Labels, anchor_at
-from jaxols.layouts.runs import is_sorted
-from jaxols.runtime import buffers, chunks, threads, trees
+from jaxols.layouts.grouped import Grouped, sorter
+from jaxols.layouts.runs import is_sorted, renumbering
+from jaxols.layouts.sources import Labels, Source, anchor_at
+from jaxols.runtime import buffers, chunks, switches, threads, trees
 from jaxols.runtime.context import Array, Tree, cached_partial, eager_x64, host_options
 from jaxols.runtime.counting import ceil_div
 from jaxols.runtime.unrolling import materialise
 from jaxols.solver import passes
 from jaxols.solver.blocks import Columns
 from jaxols.solver.compensated import Pairing
-from jaxols.solver.driver import Terms
 from jaxols.solver.small import pairs
 from jaxols.solver.state import FirstPass, Rows, Scaling, Spec, Sums
 
@@ -29,6 +30,9 @@ _FEWEST_ROWS = 2**17
 _CHUNK_ROWS = 2**15
 _VECTOR = 8  # values
 _RUN = 2**10  # rows of a group, on average, that are added in sequence before the sum starts afresh
+
+_Products: TypeAlias = Callable[..., Tree]
+"""From a chunk's values, and from arrays (k, rows) of their groups' state, to terms as (rows, terms)."""
 
 
 def _rows_of(spec: Spec, weighted: bool, values: Array) -> Rows:
@@ -64,7 +68,7 @@ def _residual_terms(spec: Spec, weighted: bool, values: Array, shift: Array, *pa
     return [passes.residual_products(_rows_of(spec, weighted, values), (Scaling(shift), Pairing(*pairing))).T]
 
 
-def _add_rows(products: Any, totals: Tree, values: Array, codes: Array, state: Array) -> Tree:
+def _add_rows(products: _Products, totals: Tree, values: Array, codes: Array, state: Array) -> Tree:
     """`state` is (groups, arrays, columns)."""
 
     def of_rows(array: int) -> Array:
@@ -75,12 +79,12 @@ def _add_rows(products: Any, totals: Tree, values: Array, codes: Array, state: A
 
 
 @cache
-def _adder(products: Any) -> Any:
+def _adder(products: _Products) -> Callable[..., Tree]:
     return jax.jit(cached_partial(_add_rows, products), donate_argnums=0, compiler_options=host_options())
 
 
 @cache
-def _term_counts(products: Any, width: int, arrays: int, columns: int) -> Tree:
+def _term_counts(products: _Products, width: int, arrays: int, columns: int) -> Tree:
     with eager_x64():
         terms = jax.eval_shape(products, np.zeros((width, 1, 1)), *np.zeros((arrays, columns, 1)))
     return jax.tree.map(lambda term: term.shape[1], terms)
@@ -95,28 +99,44 @@ def _example_rows(codes: np.ndarray, count: int) -> np.ndarray:
     return rows[:-1]
 
 
+def _pays(spec: Spec, groups: Labels) -> bool:
+    codes, count = groups
+    if spec.platform != "cpu" or not switches.ON["scattering"] or len(codes) < max(_FEWEST_ROWS, 8 * count):
+        return False
+    sample = codes[:: 1 + len(codes) // 1000]
+    return (
+        spec.columns <= _MOST_COLUMNS
+        and count * spec.columns**2 <= _MOST_SUMS
+        and not is_sorted(sample[sample >= 0])
+        and np.count_nonzero(sample >= 0) > len(sample) // 4
+    )
+
+
+def layout_of_groups(spec: Spec, source: Source, groups: Labels, numbers: np.ndarray | None = None) -> Grouped:
+    """As `Grouped.of`, scattered if that is quicker."""
+    return (Scattered if _pays(spec, groups) else Grouped.of)(spec, source, groups, numbers)
+
+
 class Scattered(Grouped):
-    """Its first pass and its trial are scattered, if that is quicker. Other passes sort the rows."""
+    """Its first pass and its trial are scattered. Other passes sort the rows."""
 
-    groups: Labels
+    name = "scattered groups"
 
-    def _pays(self) -> bool:
-        spec, (codes, count) = self.spec, self.groups
-        sample = codes[:: 1 + len(codes) // 1000]
-        return (
-            spec.platform == "cpu"
-            and spec.columns <= _MOST_COLUMNS
-            and count * spec.columns**2 <= _MOST_SUMS
-            and len(codes) >= max(_FEWEST_ROWS, 8 * count)
-            and not is_sorted(sample[sample >= 0])
-            and np.count_nonzero(sample >= 0) > len(sample) // 4
-        )
+    def __init__(self, spec: Spec, source: Source, groups: Labels, numbers: np.ndarray | None = None) -> None:
+        super().__init__(spec, source, groups.count, len(groups.codes), sorter(spec, source, groups), numbers)
+        self.groups = groups
+
+    def select(self, index: np.ndarray) -> Grouped:
+        """Only the rows of these fits will be sorted."""
+        groups = Labels(renumbering(index, self.fits).take(self.groups.codes), len(index))
+        return layout_of_groups(self.spec, self.source, groups, self._numbered(index))
+
+    def anchor(self) -> np.ndarray:
+        return anchor_at(self.spec, self.source, _example_rows(*self.groups), self._numbers)
 
     def first_pass(self) -> FirstPass:
-        if not self._pays():
-            return super().first_pass()
-        spec, weighted = self.spec, self.source.weighted
-        shift = anchor_at(spec, self.source, _example_rows(*self.groups))
+        spec, weighted = self.spec, self.weighted
+        shift = self.anchor()
         careful = bool((np.abs(shift[spec.intercept :]) < 1e-50).any())
         gram, nobs, log_weight, magnitude, weight = self._add_up(
             cached_partial(_products, spec, weighted, careful), shift[None]
@@ -126,16 +146,14 @@ class Scattered(Grouped):
         if not careful:  # every column has an anchor of ordinary size, so its norm is 0 only if it is constant
             magnitude = np.sqrt(gram[[at for at, (i, j) in enumerate(pairs(spec.columns)) if i == j]])
             weight = gram[0] if weighted else None
-        return FirstPass(Scaling(shift), Sums(gram, nobs, log_weight, magnitude, weight))
+        return FirstPass(Scaling(shift), Sums(gram, nobs, log_weight, magnitude, weight), absorbed=self.absorbed)
 
-    def total(self, terms: Terms, state: Tree) -> Tree:
-        if terms is not passes.residual_products or not self._pays():
-            return super().total(terms, state)
+    def residual_products(self, state: tuple[Scaling, Pairing]) -> np.ndarray:
         scaling, pairing = state
         products = cached_partial(_residual_terms, self.spec, self.source.weighted)
         return self._add_up(products, np.stack([scaling.shift, *pairing]))[0]
 
-    def _add_up(self, products: Any, state: np.ndarray) -> Tree:
+    def _add_up(self, products: _Products, state: np.ndarray) -> Tree:
         """Each group's sums of `products`, a function of rows and of their groups' `state`, (arrays, k, groups)."""
         (codes, count), add = self.groups, _adder(products)
         room = 1 << count.bit_length()  # the last place takes the rows that are left out, whose code is −1
@@ -151,7 +169,7 @@ class Scattered(Grouped):
                 for start in range(part.start, part.stop, _CHUNK_ROWS):
                     size = min(_CHUNK_ROWS, part.stop - start)
                     owners[:size], owners[size:] = codes[start : start + size], -1
-                    self.source.fill(slice(start, start + size), owners, values[:, :size])
+                    self.source.fill(slice(start, start + size), self._numbered(owners), values[:, :size])
                     totals = jax.block_until_ready(add(totals, values, owners, state))
             return jax.tree.map(lambda total: np.asarray(total)[:count], totals)
 

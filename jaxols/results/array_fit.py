@@ -16,7 +16,7 @@ from jaxols.inference.diagnostics import Diagnostics, Influence
 from jaxols.inference.fitted import Fitted
 from jaxols.inference.intervals import prediction
 from jaxols.inference.linear import Test
-from jaxols.layouts.dense_host import HostDense
+from jaxols.layouts.dense import Batch
 from jaxols.messages import counted
 from jaxols.results.description import Notes, column_name, times_in, what_was_found
 from jaxols.results.lazy import lazy
@@ -27,24 +27,24 @@ from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, on_de
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import check_order
 from jaxols.runtime.outputs import OutputFormat, read_only
-from jaxols.solver.driver import Terms
+from jaxols.solver.layout import Layout, Terms
 from jaxols.solver.state import Spec
 
 
 class _Rows(NamedTuple):
     """Rows laid out against the fits that they belong to."""
 
-    flat: batching.Flat
+    layout: Layout
     fit: "Fit"
     count: int  # type: ignore[assignment]
     weights: Array | None
 
     def map(self, terms: Terms, model: Model, results: int) -> Tree:
         """So many `results` of `terms` for each row, as (rows, fits)."""
-        if isinstance(self.flat.layout, HostDense):
-            job = f"a result for {counted(self.count, 'row')} in each of {counted(self.flat.layout.fits, 'fit')}"
-            memory.require(8 * results * self.count * self.flat.layout.fits, job, "Pass fewer rows at a time.")
-        found = self.flat.layout.map(terms, model)
+        if self.layout.host is not None:
+            job = f"a result for {counted(self.count, 'row')} in each of {counted(self.layout.fits, 'fit')}"
+            memory.require(8 * results * self.count * self.layout.fits, job, "Pass fewer rows at a time.")
+        found = self.layout.map_rows(terms, model)
         with precision_for(found):
             return jax.tree.map(lambda array: array.T if self.count else array.T[:0], found)
 
@@ -186,16 +186,16 @@ class Fit(Statistics):
                 origin = units.origin.T.reshape(*shape, 1, self._spec.columns)
                 X = in_units(data.X, origin[..., first:-1], units.ticks[first:-1, 0])
                 y = in_units(as_column(data.y), origin[..., -1:], units.ticks[-1:, 0])[..., 0]
-            device = on_device(arrays)
-            y = _broadcast(y, shape + y.shape[-1:]) if device else y
-            return _Rows(batching.flatten(self._spec, X, y, weights, shape, device), fit, data.rows, data.weights)
+            y = _broadcast(y, shape + y.shape[-1:]) if on_device(arrays) else y
+            layout = batching.layout_beside(self._spec, Batch(X, y, weights), shape, fit._fitted)
+        return _Rows(layout, fit, data.rows, data.weights)
 
     def _against_own(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> tuple[_Rows, Model]:
         """The rows that were fitted, and the model without any fit that they turn out not to belong to."""
         if self._notes.weighted and weights is None:
             raise ValueError("the weights are missing: this fit was made with weights, so pass them after X and y")
         rows = self._against(inputs.read(X, y, weights), weighted=True)
-        return rows, diagnostics.model_of_own_rows(rows.flat.layout, rows.fit._model)
+        return rows, diagnostics.model_of_own_rows(rows.layout, rows.fit._model)
 
     def predict(
         self, X: ArrayLike, interval: str | None = None, level: float = 0.95, weights: ArrayLike | None = None
@@ -222,7 +222,7 @@ class Fit(Statistics):
     def diagnostics(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Diagnostics:
         """Tests of the residuals, and the condition number, for the data that was fitted. Other data is refused."""
         rows, model = self._against_own(X, y, weights)
-        return rows.fit._public_tests(diagnostics.diagnose(rows.flat.layout, model))
+        return rows.fit._public_tests(diagnostics.diagnose(rows.layout, model))
 
 
 def _unpickled(static: tuple[Spec, Notes], leaves: Fitted) -> Fit:

@@ -12,7 +12,8 @@ from jaxols.formulas.values import of_terms
 from jaxols.inference import linear
 from jaxols.inference.basis import Model
 from jaxols.inference.intervals import prediction
-from jaxols.layouts.grouped import Grouped, Labels
+from jaxols.layouts.grouped import Grouped
+from jaxols.layouts.sources import Labels
 from jaxols.results.effects import NewCells
 from jaxols.results.table_labels import TableLabels
 from jaxols.tables import intake, keys, panels, reading

@@ -123,7 +123,7 @@ class Statistics:
     def _df_test(self) -> Array:
         found = self._fitted.estimates
         with precision_for(found.nobs):
-            return found.nobs - found.rank if found.df_test is None else found.df_test
+            return found.df_test
 
     @lazy
     def _p_value(self) -> Array:
@@ -134,10 +134,7 @@ class Statistics:
 
     @lazy
     def _goodness(self) -> estimates.Goodness:
-        found, function = self._fitted.estimates, cached_partial(estimates.goodness, self._spec.intercept)
-        if found.discounted is not None:
-            return estimates.discounted_goodness(found)
-        return map_fits(function, found.sigma, found.ess_over_rss, found.nobs, found.rank, found.log_weight)
+        return estimates.goodness_of(self._spec.intercept, self._fitted.estimates)
 
     @lazy
     def _overall(self) -> tuple[Array, Array]:
@@ -226,11 +223,7 @@ class Statistics:
 
         With a `halflife` they are the effective rows − `rank`, which is seldom a whole number.
         """
-        if self._fitted.estimates.discounted is not None:
-            return self._public(self._df_test)
-        with precision_for(self._df_test):
-            whole = self._df_test.astype(int)
-        return self._public(whole)
+        return self._public(self._df_test)
 
     @lazy
     def rss(self) -> Array:

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import jax
 import jax.core
 import jax.experimental
+import jax.numpy as jnp
 import numpy as np
 
+from jaxols.runtime import switches
 from jaxols.runtime.forks import check_not_forked
 
 Array: TypeAlias = Any
@@ -41,6 +44,11 @@ def is_traced(tree: Tree) -> bool:
 
 def on_device(tree: Tree) -> bool:
     return _holds(jax.Array, tree)
+
+
+def numpy_for(tree: Tree) -> ModuleType:
+    """`jax.numpy` if any array of `tree` is on a device, and else NumPy."""
+    return jnp if on_device(tree) else np
 
 
 def is_partitioned(tree: Tree) -> bool:
@@ -117,6 +125,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def host_options() -> dict[str, Any]:
     """The widest vectors, and no threads within a chunk. XLA's options are not stable, so they are tried first."""
+    if not switches.ON["host_options"]:
+        return {}
     options = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     try:
         jax.jit(lambda: None, compiler_options=options).lower().compile()

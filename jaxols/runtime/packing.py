@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxols.runtime import switches
 from jaxols.runtime.context import Array, Tree
 
 _MOST_VALUES = 2**12
@@ -38,7 +39,7 @@ def packing(kernel: Callable[..., Tree]) -> Callable[..., Tree]:
         results = kernel(*arguments)
         leaves, structure = jax.tree.flatten(results)
         starts = list(itertools.accumulate((leaf.size for leaf in leaves), initial=0))
-        if len(leaves) < 3 or starts[-1] > _MOST_VALUES:
+        if not switches.ON["packing"] or len(leaves) < 3 or starts[-1] > _MOST_VALUES:
             return results
         places = tuple((start, start + a.size, a.shape, a.dtype) for start, a in zip(starts, leaves, strict=False))
         return Packed(jnp.concatenate([leaf.reshape(-1) for leaf in leaves], dtype=float), structure, places)

@@ -68,3 +68,17 @@ def replace_fits(whole: Tree, index: np.ndarray, before: Tree, after: Tree, fits
         return leaf
 
     return jax.tree.map(one, whole, before, after)
+
+
+def grown(tree: Tree, count: int, fill: float = 0) -> Tree:
+    """Room for `count` items on the last axis, doubling so that growth is cheap."""
+
+    def one(leaf: np.ndarray) -> np.ndarray:
+        size = leaf.shape[-1]
+        if size >= count:
+            return leaf
+        larger = padded(leaf, max(count, 2 * size))
+        larger[..., size:] = fill
+        return larger
+
+    return jax.tree.map(one, tree)

@@ -40,8 +40,8 @@ def row_count(rows: Rows) -> Array:
     return (counted if rows.weights is None else counted & (rows.weights != 0)).astype(y.dtype)
 
 
-def gram_pass(spec: Spec, careful: bool, rows: Rows, scaling: Scaling) -> Sums:
-    """A pass with U = I. If `careful`, it also measures what a change of scale would need."""
+def gram_pass(spec: Spec, with_magnitudes: bool, rows: Rows, scaling: Scaling) -> Sums:
+    """ZᵀWZ and the counts. Magnitudes are what a change of scale would need."""
     weights, counted = weights_in(scaling, rows), row_count(rows)
     count = None if spec.intercept and weights is None else counted
     log_weight = None if weights is None else jnp.log(jnp.where(counted > 0, rows.weights, 1))
@@ -50,11 +50,11 @@ def gram_pass(spec: Spec, careful: bool, rows: Rows, scaling: Scaling) -> Sums:
         scaling = Scaling(*(None if a is None else a[1:] for a in scaling[:2]))
         rows = rows._replace(values=Matrix(rows.values.as_matrix().matrix[..., 1:]))
     block = values_in(scaling, rows)
-    others = (count, log_weight, *((block.apply(jnp.abs), weights) if careful else (None, None)))
+    others = (count, log_weight, *((block.apply(jnp.abs), weights) if with_magnitudes else (None, None)))
     if not apart:
         return Sums(*block.gram(weights, *others))
     sums = Sums(*block.as_matrix().gram_after(counted, weights, *others))
-    return sums._replace(magnitude=jnp.concatenate([counted.sum(1)[None], sums.magnitude])) if careful else sums
+    return sums._replace(magnitude=jnp.concatenate([counted.sum(1)[None], sums.magnitude])) if with_magnitudes else sums
 
 
 def full_upper(solution: Solution) -> Array:
@@ -82,9 +82,9 @@ def exact_values(scaling: Scaling, rows: Rows) -> tuple[Block, Block]:
 
 
 def residual_products(rows: Rows, state: tuple[Scaling, Pairing]) -> Array:
-    """Those of a `Trial`, from the pairing of Z's columns with its coefficients.
+    """XᵀWr and rᵀWr for r = y − Xβ, as (k, tiles), given the pairing of Z's columns with β.
 
-    The residuals get about 20 more bits, and the sums none. That is all that a well-conditioned design needs.
+    r has about 20 extra bits, so the RSS survives when R² is near 1. A well-conditioned design needs no more.
     """
     scaling, pairing = state
     high, low = exact_values(scaling, rows._replace(valid=None))

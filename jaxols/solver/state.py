@@ -169,6 +169,12 @@ class Solution(NamedTuple):
         design, response = self.design, self.response
         return Scaling(beside(design.shift, response.shift), beside(design.scale, response.scale), design.weight_scale)
 
+    def solved(self, spec: Spec) -> "Solution":
+        return self
+
+    def judged(self, spec: Spec) -> "Solution":
+        return self
+
 
 def beside(terms: Array, response: Array) -> Array:
     """Per-term values (p, fits) followed by the response's, as (k, fits)."""

@@ -14,8 +14,8 @@ from jaxols.formulas.columns import Levels
 from jaxols.formulas.factors import Categorical, Factor, Numeric
 from jaxols.formulas.parsing import Formula, Term
 from jaxols.formulas.values import Values
-from jaxols.layouts.grouped import Labels
 from jaxols.layouts.runs import index_type, is_sorted, stable_sort
+from jaxols.layouts.sources import Labels
 from jaxols.runtime import threads
 from jaxols.tables import keys
 

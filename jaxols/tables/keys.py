@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxols.formulas import columns
-from jaxols.layouts.grouped import Labels
+from jaxols.layouts.sources import Labels
 from jaxols.runtime import chunks, threads
 from jaxols.tables.frames import Frame
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 from jaxols.formulas import columns
 from jaxols.formulas.reach import Refusal
 from jaxols.formulas.rows import Panel
-from jaxols.layouts.grouped import Labels
 from jaxols.layouts.rolling.windows import Times
 from jaxols.layouts.runs import index_type, is_sorted, ranks, stable_sort
+from jaxols.layouts.sources import Labels
 from jaxols.messages import printable, quoted
 from jaxols.tables import keys, times
 from jaxols.tables.frames import Frame

@@ -1,11 +1,11 @@
 """A table whose columns are projected before the fit: off absorbed effects, onto instruments, or both."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxols import pipeline
 from jaxols.estimators import instruments
 from jaxols.estimators.absorbing import ranks
 from jaxols.estimators.absorbing.absorption import Absorption, absorb
@@ -17,13 +17,15 @@ from jaxols.formulas.reach import Use
 from jaxols.formulas.values import Values
 from jaxols.inference import linear
 from jaxols.inference.basis import Units
-from jaxols.inference.covariance import HAC, Covariance, with_labels
+from jaxols.inference.covariance import Covariance
+from jaxols.inference.errors import Needs
 from jaxols.inference.estimates import Estimates
-from jaxols.inference.fitted import Fitted, fit_layout
+from jaxols.inference.fitted import Fitted
 from jaxols.inference.status import Status
 from jaxols.inference.withholding import withheld
-from jaxols.layouts.grouped import ArraySource, Grouped, Labels
-from jaxols.layouts.scattered import Scattered
+from jaxols.layouts.grouped import Grouped
+from jaxols.layouts.scattered import layout_of_groups
+from jaxols.layouts.sources import ArraySource, Labels
 from jaxols.runtime import chunks, memory, threads
 from jaxols.solver.state import Absorbed, Spec
 from jaxols.tables import cells
@@ -68,7 +70,7 @@ class Projected(InMemory):
         if not self.used.singletons.any():
             return values
         unused = np.ones(rows, bool)
-        unused[self.used.rows % rows] = False
+        unused[self.request.stacking.table_rows(self.used.rows, rows)] = False
         return values._replace(absent=any_absent([values.absent, unused]))
 
     def _spanned_terms(self) -> Sequence[Term]:
@@ -102,7 +104,7 @@ class Projected(InMemory):
             at = rows[span].astype(np.intp)
             self.design.fill(at, at, found[start + first :, span])
             for filler in fillers:
-                filler(at % len(self.frame), found[:, span])
+                filler(self.request.stacking.table_rows(at, len(self.frame)), found[:, span])
 
         list(threads.in_parallel(fill, chunks.spans(len(rows), _PIECE_ROWS)))
         return found, rounding
@@ -115,7 +117,7 @@ class Projected(InMemory):
         positions = np.full(len(self.design.responses) * len(self.frame), -1)
         positions[self.used.rows] = np.arange(len(self.used.rows))
         if order is not None:
-            positions = positions.reshape(len(self.design.responses), -1)[:, order]
+            positions = self.request.stacking.unstacked(positions)[:, order]
         return positions[positions >= 0]
 
     def _layout(self) -> Grouped:
@@ -126,15 +128,15 @@ class Projected(InMemory):
         spec = Spec(intercept, (0.0,) * intercept + tuple(column.rounding for column in columns), self.spec.platform)
         source = ArraySource([column.values for column in columns] + weights, bool(weights))
         fits = Labels(self.used.fit, self.fit_count)
-        return Scattered.of(spec, source, fits) if order is None else Grouped.in_order(spec, source, fits, order)
+        return layout_of_groups(spec, source, fits) if order is None else Grouped.in_order(spec, source, fits, order)
 
     def _regressor(self) -> instruments.Regress:
         """What fits columns of the used rows, counting the degrees of freedom that the effects took."""
-        cov, used, fits = self.request.cov, self.used, self.fit_count
+        errors, used, fits = self.request.errors, self.used, self.fit_count
         labels, order = self._labels_or_order()
-        rows = used.rows if fits == self.group_count else used.rows % max(len(self.frame), 1)
+        rows = self.request.stacking.table_rows(used.rows, len(self.frame))
         labels = [found._replace(codes=found.codes.take(rows)) for found in labels]
-        order = self._positions(order) if isinstance(cov, HAC) and not labels else None
+        order = self._positions(order) if errors.needs is Needs.ORDER and not labels else None
         rank, nested = np.zeros((2, fits))
         if self.absorption is not None:
             factors = [used.factors[j] for j in used.by_size]
@@ -144,9 +146,9 @@ class Projected(InMemory):
         def regress(columns: Sequence[Column], with_errors: bool, units: Units | None = None) -> Stage:
             layout = self._layout_of(columns, order if with_errors else None)
             noise = np.array([np.zeros(fits)] * self.spec.intercept + [column.noise for column in columns[:-1]])
-            first = layout.first_pass()._replace(absorbed=Absorbed(rank, nested, noise))
-            fitted = fit_layout(layout, first, with_labels(cov, labels) if with_errors else "classical", units)
-            return Stage(layout.spec, fitted, partial(layout.map, rows=len(used.rows)))
+            layout.absorbed = Absorbed(rank, nested, noise)
+            fitted = pipeline.fit(layout, errors, labels, units) if with_errors else pipeline.fit(layout, units=units)
+            return Stage(layout.spec, fitted, layout.map_rows)
 
         return regress
 
@@ -197,7 +199,7 @@ class Projected(InMemory):
         """Values of the used rows, as (responses, rows), with NaN for the others."""
         found = np.full(len(self.design.responses) * len(self.frame), np.nan)
         found[self.used.rows] = values
-        return found.reshape(len(self.design.responses), -1)
+        return self.request.stacking.unstacked(found)
 
     def leverage_of_effects(self) -> np.ndarray:
         """For each used row. It is known only for one factor and no instruments."""

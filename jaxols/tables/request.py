@@ -10,7 +10,9 @@ from jaxols.formulas import parsing
 from jaxols.formulas.hints import MissingColumn
 from jaxols.formulas.parsing import Context, Formula
 from jaxols.inference import covariance
-from jaxols.inference.covariance import HAC, Cluster, Covariance
+from jaxols.inference.covariance import Covariance
+from jaxols.inference.errors import Errors, Needs
+from jaxols.layouts.stacked import Stacking
 from jaxols.messages import quoted
 
 
@@ -24,8 +26,20 @@ class Request(NamedTuple):
     names_unit: bool  # and does not leave it to `by`
 
     @property
+    def errors(self) -> Errors:
+        return covariance.errors_of(self.cov)
+
+    @property
+    def is_robust(self) -> bool:
+        return self.errors.needs is not Needs.NOTHING
+
+    @property
     def clusters(self) -> tuple[str, ...]:
-        return self.cov.by if isinstance(self.cov, Cluster) else ()
+        return covariance.labels_of(self.cov) if self.errors.needs is Needs.CLUSTERS else ()
+
+    @property
+    def stacking(self) -> Stacking:
+        return Stacking(len(self.formula.responses))
 
     @property
     def columns(self) -> list[str]:
@@ -85,11 +99,12 @@ def check_column(role: str, name: Any, names: Sequence[str]) -> None:
 
 def _time_of(time: str | None, cov: Covariance) -> str | None:
     """A fit and its HAC share one time, which either can name."""
-    if not isinstance(cov, HAC):
+    labels = covariance.labels_of(cov)
+    if covariance.errors_of(cov).needs is not Needs.ORDER or not labels:
         return time
-    if None not in (time, cov.time) and time != cov.time:
-        raise ValueError(f"time is {quoted(time)}, but HAC's is {quoted(cov.time)}; a fit has one time")
-    return cov.time if time is None else time
+    if time not in (None, labels[0]):
+        raise ValueError(f"time is {quoted(time)}, but HAC's is {quoted(labels[0])}; a fit has one time")
+    return labels[0]
 
 
 def request_for(call: Call, names: Sequence[str], not_in_dot: Sequence[str] = ()) -> Request:
@@ -102,7 +117,7 @@ def request_for(call: Call, names: Sequence[str], not_in_dot: Sequence[str] = ()
     time = _time_of(_label(call.time), cov)
     reserved = [*(name for _, name in named), *not_in_dot]
     formula = parsing.parse(call.formula, names, reserved, call.context, call.responses)
-    if isinstance(cov, HAC) and time is None and (formula.effects or set(unit) != set(by)):
+    if covariance.errors_of(cov).needs is Needs.ORDER and time is None and (formula.effects or set(unit) != set(by)):
         raise ValueError("HAC needs a time to line up the rows of a panel")
     if formula.is_projected and cov in ("HC2", "HC3"):
         raise ValueError(f"{cov} needs leverages, which absorbed effects and instruments do not give; use HC1")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from jaxols.files import Files
 from jaxols.formulas.hints import MissingColumn
 from jaxols.formulas.reach import NeedsWholeTable, Use
-from jaxols.inference.covariance import HAC
+from jaxols.inference.errors import Needs
 from jaxols.runtime import memory
 from jaxols.tables import intake
 from jaxols.tables.frames import Frame
@@ -18,8 +18,9 @@ from jaxols.tables.in_memory import InMemory
 from jaxols.tables.projected import Projected
 from jaxols.tables.request import Call, Request, request_for
 from jaxols.tables.streaming import transforms
+from jaxols.tables.streaming.layout import refuse
 from jaxols.tables.streaming.parts import DaskParts, FileParts, Parts
-from jaxols.tables.streaming.table import Streamed, refuse
+from jaxols.tables.streaming.table import Streamed
 
 Table: TypeAlias = InMemory | Streamed
 
@@ -110,8 +111,8 @@ def load_plain(what: str, data: Any, call: Call, use: Use = Use.FIT) -> InMemory
 
 
 def _streamed(request: Request, parts: Parts) -> Streamed:
-    if isinstance(request.cov, HAC):
-        raise NeedsWholeTable("HAC")
+    if request.errors.needs is Needs.ORDER:
+        raise NeedsWholeTable(request.errors.name)
     transforms.check(request.formula)
     return Streamed(request, parts, request.columns)
 

@@ -14,7 +14,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxols
-from jaxols.arrays import sharded
+from jaxols.layouts import sharded
 
 pytestmark = pytest.mark.usefixtures("x64")
 LAYOUTS = {"fits": P(("a", "b")), "rows": P(None, ("a", "b")), "both": P("a", "b")}

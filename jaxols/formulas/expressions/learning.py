@@ -16,7 +16,7 @@ from jaxols.formulas.expressions.opaque import Opaque, as_argument
 from jaxols.formulas.expressions.series import Matrix, Value
 from jaxols.formulas.reach import Refusal, Use
 from jaxols.formulas.rows import Rows
-from jaxols.layouts.grouped import Labels
+from jaxols.layouts.sources import Labels
 from jaxols.messages import quoted
 from jaxols.runtime import memory
 

@@ -16,17 +16,18 @@ import numpy as np
 from jaxols.inference.basis import Units
 from jaxols.inference.estimates import Estimates
 from jaxols.inference.status import Status
-from jaxols.layouts.grouped import Source
 from jaxols.layouts.rolling import kernels
 from jaxols.layouts.rolling.carrying import carried
 from jaxols.layouts.rolling.chunked import Chunked, sums_before
 from jaxols.layouts.rolling.kernels import Extras
 from jaxols.layouts.rolling.sums import Blocks
 from jaxols.layouts.rolling.windows import Windows
+from jaxols.layouts.sources import Source
 from jaxols.runtime import buffers, chunks, memory, threads, trees
 from jaxols.runtime.context import Array, cached_partial
 from jaxols.runtime.unrolling import MOST_COLUMNS, QUICK_COLUMNS
 from jaxols.solver import driver
+from jaxols.solver.deferred import Deferred
 from jaxols.solver.state import Scaling, Solution, Spec
 
 _TRUSTED = 1e5  # a further attempt costs more than the first, so running sums may lose up to five digits
@@ -80,7 +81,7 @@ class _Roller:
 
     def solved(self, at: np.ndarray) -> Solution:
         layout = self.rows.layout(self.windows.start[at], at + 1, at)
-        return driver.settle(layout, driver.solve(self.spec, layout.first_pass()))
+        return driver.settle(layout, Deferred(layout.first_pass()).solved(self.spec))
 
     def shown_among(self, positions: np.ndarray) -> np.ndarray:
         """Those whose windows some row reports."""
@@ -214,7 +215,7 @@ def _scaling_at(anchors: np.ndarray) -> Scaling:
 
 def _no_fits(like: Estimates) -> Estimates:
     nothing = jax.tree.map(lambda leaf: np.nan if leaf.dtype.kind == "f" else 0, like)
-    return nothing._replace(status=Status.TOO_FEW_ROWS, df_test=None if like.df_test is None else 0)
+    return nothing._replace(status=Status.TOO_FEW_ROWS, own_df=None if like.own_df is None else 0)
 
 
 def _put(whole: Estimates, at: np.ndarray, part: Estimates) -> None:

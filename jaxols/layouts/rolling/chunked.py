@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.inference.discounting import DecaySums
-from jaxols.layouts.grouped import Grouped, Source
+from jaxols.layouts.grouped import Grouped
+from jaxols.layouts.overlapping import Overlapping
 from jaxols.layouts.rolling.sums import STEPS, Blocks, Side
 from jaxols.layouts.rolling.windows import Windows
 from jaxols.layouts.runs import Runs
+from jaxols.layouts.sources import Source
 from jaxols.runtime import buffers, chunks, trees
 from jaxols.runtime.context import Array
 from jaxols.solver import passes, small
@@ -126,7 +128,8 @@ class Chunked:
         start = start if self._usable_before is None else self._usable_before[start]
         if self.windows.age is not None and self._age_of_row is not None:
             source = _Decayed(source, self._age_of_row, self.windows.age.take(aged_at, mode="clip"), shows_decay)
-        return Grouped(spec, source, len(size), [Runs(self._usable_order, fit, start[fit], size[fit])])
+        runs = Runs(self._usable_order, fit, start[fit], size[fit])
+        return Overlapping(spec, source, len(size), self.count, lambda: [runs])
 
     def decay_sums(self, at: np.ndarray, solution: Solution) -> DecaySums | None:
         """From their rows, for the windows that end `at` these positions. None without a half-life."""

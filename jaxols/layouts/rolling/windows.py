@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxols.layouts.grouped import Labels
 from jaxols.layouts.rolling.calendar import Moments, earliest_ranks
 from jaxols.layouts.rolling.durations import Duration, as_duration
 from jaxols.layouts.runs import boundaries, index_type, ranks, runs_of
+from jaxols.layouts.sources import Labels
 from jaxols.runtime.counting import ceil_div
 
 _REMEMBERED = 300

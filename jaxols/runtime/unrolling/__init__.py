@@ -13,6 +13,7 @@ from typing import Any
 import jax
 from jax import lax
 
+from jaxols.runtime import switches
 from jaxols.runtime.context import Tree, is_partitioned, usual_promotion
 from jaxols.runtime.unrolling.fusing import keep_unfused
 from jaxols.runtime.unrolling.replay import Replay
@@ -38,6 +39,8 @@ def materialise(tree: Tree) -> Tree:
 @cache
 def unrolled(function: Callable[..., Tree], columns: int) -> Callable[..., Tree]:
     """`function` of per-fit trees, entry by entry if their matrices have few `columns`."""
+    if not switches.ON["unroller"]:
+        return function
 
     @wraps(function)
     def replay(*trees: Tree) -> Tree:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxols.runtime import switches
 from jaxols.runtime.context import Array, Tree, platform
 from jaxols.runtime.unrolling.entries import Entry, Node, is_constant
 
@@ -120,15 +121,19 @@ class _Reductions(_Lines):
                     node.stored = array, index
 
 
+def _steers_fusion() -> bool:
+    return platform() == "cpu" and switches.ON["fusion"]
+
+
 def keep_unfused(tree: Tree) -> Tree:
     """Inputs for a graph. On a CPU each stays one array, and so counts as one value of a loop."""
-    return lax.optimization_barrier(tree) if platform() == "cpu" else tree
+    return lax.optimization_barrier(tree) if _steers_fusion() else tree
 
 
 def computed(entries: Sequence[Entry], fits: int) -> list[Array]:
     """A line over the fits for each entry, or a scalar for one that they share."""
     order = _in_order(entries)
-    machine = _Reductions(order, entries, fits) if platform() == "cpu" else _Lines()
+    machine = _Reductions(order, entries, fits) if _steers_fusion() else _Lines()
     for node in order:
         machine.compute(node)
     machine.end_loop()

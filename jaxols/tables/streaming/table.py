@@ -1,12 +1,13 @@
-"""A table in parts, as the solver sees it: a pass is the sum of the parts' passes."""
+"""A table that is read a part at a time, and what is learnt of it in a first reading."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
+from jaxols import pipeline
 from jaxols.formulas import coding as codings
 from jaxols.formulas import columns
 from jaxols.formulas import design as designs
@@ -16,74 +17,21 @@ from jaxols.formulas.parsing import Formula
 from jaxols.formulas.reach import NeedsWholeTable
 from jaxols.inference.basis import Model
 from jaxols.inference.covariance import Covariance
-from jaxols.inference.fitted import Fitted, fit_layout
-from jaxols.layouts.grouped import gram_of_cells
-from jaxols.layouts.host import HostLayout
+from jaxols.inference.fitted import Fitted
+from jaxols.layouts.merging import FirstPasses
 from jaxols.messages import quoted
 from jaxols.runtime import memory
 from jaxols.runtime.context import Tree
-from jaxols.runtime.trees import collect
-from jaxols.solver.driver import Terms
-from jaxols.tables import keys
+from jaxols.runtime.trees import grown
+from jaxols.solver.layout import Terms
+from jaxols.solver.state import Spec
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import Request
 from jaxols.tables.streaming import transforms, workers
-from jaxols.tables.streaming.merging import FirstPasses, Registry, grown
+from jaxols.tables.streaming.layout import StreamedLayout, refuse
 from jaxols.tables.streaming.parts import Parts
+from jaxols.tables.streaming.registry import Registry
 from jaxols.tables.streaming.workers import Plan, Reader, Survey
-
-
-def refuse(what: str) -> NoReturn:
-    raise ValueError(
-        f"{what} needs all of a group's rows together, but this table is read a part at a time. "
-        "Load it into memory first."
-    ) from None
-
-
-class _Layout(HostLayout):
-    def __init__(self, parts: Parts, plan: Plan, rows: int, anchors: np.ndarray) -> None:
-        self.parts, self.plan, self.rows, self.anchors = parts, plan, rows, anchors
-        self.spec, self.fits = plan.spec, anchors.shape[-1]
-
-    def anchor(self) -> np.ndarray:
-        return self.anchors
-
-    def select(self, index: np.ndarray) -> "_Layout":
-        renumbered = np.full(self.fits, -1)
-        renumbered[index] = np.arange(len(index))
-        if self.plan.renumbered is not None:
-            renumbered = np.r_[renumbered, -1][self.plan.renumbered]
-        return _Layout(self.parts, self.plan._replace(renumbered=renumbered), self.rows, self.anchors[:, index])
-
-    def total(self, terms: Terms, state: Tree) -> Tree:
-        def sums() -> Iterator[tuple[np.ndarray, Tree]]:
-            seen = 0
-            for rows, fits, part in self.parts.map(workers.total, (self.plan, terms, state)):
-                seen += rows
-                yield fits, part
-            if seen != self.rows:
-                raise ValueError(f"the data changed between two passes, from {self.rows:,} rows to {seen:,}")
-
-        return collect(sums(), self.fits, add=True)
-
-    def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
-        refuse("the order of rows")
-
-    def cluster_gram(self, scores: Terms, state: Tree, labels: Sequence[str], lags: int = 0) -> Tree:
-        held: list[tuple[pa.Table, np.ndarray]] = []
-        for part in self.parts.map(workers.cluster_sums, (self.plan, scores, state, tuple(labels))):
-            held += [part] if len(part[0]) or not held else []
-            if sum(len(cells) for cells, _ in held[1:]) > len(held[0][0]):
-                held = [_same_cells_added(held)]
-        cells, sums = _same_cells_added(held)
-        return gram_of_cells(self.spec, self.fits, cells[0].to_numpy(), sums, lags)
-
-
-def _same_cells_added(parts: list[tuple[pa.Table, np.ndarray]]) -> tuple[pa.Table, np.ndarray]:
-    cells = pa.concat_tables([cells for cells, _ in parts if len(cells)] or [parts[0][0]], promote_options="permissive")
-    (codes, count), _, examples = keys.groups_of(Frame(cells), cells.column_names)
-    sums = np.concatenate([sums for _, sums in parts], -1)
-    return cells.take(examples), np.stack([np.bincount(codes, line, count) for line in sums]).astype(float)
 
 
 class Streamed:
@@ -128,10 +76,10 @@ class Streamed:
         self._first = None
 
     def _fits_of(self, groups: np.ndarray) -> np.ndarray:
-        return (groups[:, None] * self._responses + np.arange(self._responses)).reshape(-1)
+        return self.request.stacking.fits_of(groups).T.reshape(-1)
 
-    def _spec(self, fits: int) -> Any:
-        check_size = partial(memory.check_fits, fits=fits, robust=self.request.cov != "classical")
+    def _spec(self, fits: int) -> Spec:
+        check_size = partial(memory.check_fits, fits=fits, robust=self.request.is_robust)
         self.coding = codings.learn(self.request.formula, self._kinds.factors, self._levels, check_size)
         return designs.spec_of(self.coding, self._kinds)
 
@@ -156,14 +104,16 @@ class Streamed:
             self.origins[name] = Origin(known, ticks)
 
     def fit(self) -> Fitted:
+        return pipeline.fit(self.layout(), self.request.errors, self.request.clusters, self.units)
+
+    def layout(self) -> StreamedLayout:
         first, self._first_pass = self._first_pass, None
         if first is None:
             merged = FirstPasses(self.spec)
             for fits, part in self.parts.map(workers.first_pass, self._plan):
                 merged.add(fits, part)
             first = merged.result(np.arange(self.group_count * self._responses))
-        layout = _Layout(self.parts, self._plan, int(self.sizes.sum()), first.scaling.shift)
-        return fit_layout(layout, first, self.request.cov, self.units)
+        return StreamedLayout(self.parts, self._plan, int(self.sizes.sum()), first)
 
     def in_sequence(self) -> NoReturn:
         refuse("diagnostics()")

@@ -1,7 +1,8 @@
 """What is done to one part of a table. These functions run wherever the part is."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -16,12 +17,13 @@ from jaxols.formulas.factors import Categorical, Factor, Numeric
 from jaxols.formulas.reach import Use
 from jaxols.formulas.rows import Learnt
 from jaxols.formulas.values import Values
-from jaxols.layouts.grouped import Grouped, Labels
-from jaxols.layouts.scattered import Scattered
+from jaxols.layouts.grouped import Grouped
+from jaxols.layouts.scattered import layout_of_groups
+from jaxols.layouts.sources import Labels
 from jaxols.runtime import memory
 from jaxols.runtime.context import Tree, platform
 from jaxols.runtime.trees import take_fits
-from jaxols.solver.driver import Terms
+from jaxols.solver.layout import Terms
 from jaxols.solver.state import FirstPass, Spec
 from jaxols.tables import keys, reading
 from jaxols.tables.frames import Frame
@@ -72,7 +74,7 @@ def survey(reader: Reader, frame: Frame) -> Survey:
         check_size = partial(memory.check_fits, fits=groups.labels.count * len(request.formula.responses))
         coding = codings.learn(request.formula, values.factors, levels, check_size)
         design = DesignSource(coding, values, origins, groups.labels.codes)
-        first = Scattered.of(designs.spec_of(coding, values), design, design.fits(groups.labels)).first_pass()
+        first = layout_of_groups(designs.spec_of(coding, values), design, design.fits(groups.labels)).first_pass()
     found = frame.take(request.by, groups.examples[: len(frame)])
     return Survey(
         found, groups.sizes, _without_rows(values), levels, origins, first, transforms.untested(request.formula, frame)
@@ -88,7 +90,7 @@ class Plan(NamedTuple):
     coding: Coding
     origins: Origins
     spec: Spec
-    renumbered: np.ndarray | None = None  # each fit's number in this pass, or −1
+    renumbered: np.ndarray | None = None  # the `renumbering` of the fits that this pass is for
 
 
 class _Part(NamedTuple):
@@ -105,13 +107,13 @@ def _lay_out(plan: Plan, frame: Frame) -> _Part:
     design = DesignSource(plan.coding, values, plan.origins, groups)
     codes, count = design.fits(Labels(groups, plan.groups))
     if plan.renumbered is not None:
-        codes = np.r_[plan.renumbered, -1][codes]
+        codes = plan.renumbered[codes]
     present = np.zeros(count + 1, bool)
     present[codes] = True
     fits = np.flatnonzero(present[:-1])
     if len(fits) < count:
         codes = np.append(np.cumsum(present[:-1]) - 1, -1)[codes]
-    layout = Scattered.of(plan.spec._replace(platform=platform()), design, Labels(codes, len(fits)))
+    layout = layout_of_groups(plan.spec._replace(platform=platform()), design, Labels(codes, len(fits)))
     return _Part(layout, fits, values)
 
 
@@ -120,18 +122,31 @@ def first_pass(plan: Plan, frame: Frame) -> tuple[np.ndarray, FirstPass]:
     return fits, layout.first_pass()
 
 
-def total(task: tuple[Plan, Terms, Tree], frame: Frame) -> tuple[int, np.ndarray, Tree]:
-    plan, terms, state = task
+Visit: TypeAlias = Callable[[Grouped, Tree], Tree]
+"""The sums of a part's layout, given the state of its fits."""
+
+
+def total_of(terms: Terms, layout: Grouped, state: Tree) -> Tree:
+    return layout.total(terms, state)
+
+
+def residual_products_of(layout: Grouped, state: Tree) -> np.ndarray:
+    return layout.residual_products(state)
+
+
+def visit_part(task: tuple[Plan, Visit, Tree], frame: Frame) -> tuple[int, np.ndarray, Tree]:
+    """The part's count of rows, its fits and their sums."""
+    plan, visit, state = task
     layout, fits, _ = _lay_out(plan, frame)
-    return len(frame), fits, layout.total(terms, take_fits(state, fits, len(fits)))
+    return len(frame), fits, visit(layout, take_fits(state, fits, len(fits)))
 
 
 def cluster_sums(task: tuple[Plan, Terms, Tree, tuple[str, ...]], frame: Frame) -> tuple[pa.Table, np.ndarray]:
     """Each cell's fit and labels, and its sums."""
     plan, scores, state, names = task
     layout, fits, values = _lay_out(plan, frame)
-    count, levels = len(plan.coding.formula.responses), [values.labels[name] for name in names]
-    labels = [Labels(np.tile(found.codes, count), len(found.labels)) for found in levels]
+    levels = [values.labels[name] for name in names]
+    labels = [Labels(plan.reader.request.stacking.stacked(found.codes), len(found.labels)) for found in levels]
     fit, rows, sums = layout.cluster_sums(scores, take_fits(state, fits, len(fits)), labels)
     columns = [fits[fit], *(found.labels.take(label.codes[rows]) for found, label in zip(levels, labels, strict=True))]
     return pa.table(columns, [str(i) for i in range(len(columns))]), sums
@@ -140,6 +155,6 @@ def cluster_sums(task: tuple[Plan, Terms, Tree, tuple[str, ...]], frame: Frame) 
 def per_row(task: tuple[Plan, Terms, Tree], frame: Frame) -> tuple[Frame, Tree]:
     plan, terms, state = task
     layout, fits, _ = _lay_out(plan, frame)
-    count = len(plan.coding.formula.responses)
-    results = layout.map(terms, take_fits(state, fits, len(fits)), count * len(frame))
-    return frame.take(plan.reader.request.by, None), jax.tree.map(lambda a: a.reshape(count, -1), results)
+    request = plan.reader.request
+    results = layout.map_rows(terms, take_fits(state, fits, len(fits)))
+    return frame.take(request.by, None), jax.tree.map(request.stacking.unstacked, results)

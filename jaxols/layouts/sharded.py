@@ -1,35 +1,44 @@
 """Arrays that are spread over several devices. Each device fits its own share, through `shard_map`."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from jaxols.layouts.dense import Batch
-from jaxols.runtime.context import Array, Tree, is_traced
+from jaxols.layouts.dense_device import DeviceDense
+from jaxols.layouts.on_device import device_layout
+from jaxols.runtime.context import Array, Tree, cached_partial, compiled, is_traced
+from jaxols.runtime.transfers import to_device
+from jaxols.solver.layout import Layout, Result
+from jaxols.solver.state import Spec
 
 
 class Spread(NamedTuple):
     """The mesh axes that fits and rows are spread over."""
 
-    mesh: Any
-    fits: tuple[Any, ...]
-    rows: tuple[Any, ...]
+    mesh: Mesh | AbstractMesh
+    fits: tuple[Hashable, ...]
+    rows: tuple[Hashable, ...]
 
     def of(self, array: Array) -> PartitionSpec:
         """For an array of (fits or 1, rows, ...)."""
         return PartitionSpec((self.fits or None) if len(array) > 1 else None, self.rows or None)
 
 
-def _axes(entry: Any) -> tuple[Any, ...]:
+def _axes(entry: Hashable) -> tuple[Hashable, ...]:
     return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
 
 
 def spread_of(X: Array, y: Array, weights: Array | None, batch_axes: int) -> Spread | None:
     """How the arrays are sharded, or None if they are not, or if a transform hides it."""
-    mesh, fits, rows = None, (), ()
+    mesh: Mesh | AbstractMesh | None = None
+    fits: tuple[Hashable, ...] = ()
+    rows: tuple[Hashable, ...] = ()
     for name, array, row_axis in (("X", X, X.ndim - 2), ("y", y, y.ndim - 1), ("weights", weights, -1)):
         if not isinstance(array, jax.Array):
             continue
@@ -42,19 +51,21 @@ def spread_of(X: Array, y: Array, weights: Array | None, batch_axes: int) -> Spr
         if any(axes[axis] for axis in range(array.ndim) if axis != row_axis and not (axis == 0 and leading)):
             raise ValueError(f"{name} may be sharded over the first batch axis and over rows, not as {sharding.spec}")
         if any(axes) or not is_traced(array):
-            mesh, fits, rows = (mesh or sharding.mesh, fits or (axes[0] if leading else ()), rows or axes[row_axis])
+            mesh = mesh or sharding.mesh
+            fits = fits or (axes[0] if leading else ())
+            rows = rows or axes[row_axis]
     if set(fits) & set(rows):
         raise ValueError("X, y and weights must be sharded alike, but one is split by fits and another by rows")
     return None if mesh is None else Spread(mesh, fits, rows)
 
 
-def placed(spread: Spread, array: Array) -> Array:
+def _placed(spread: Spread, array: Array) -> Array:
     """A concrete `array` of (fits or 1, rows, ...), sharded as `spread` says. Data that already is does not move."""
     sharding = NamedSharding(spread.mesh, spread.of(array))
     return jax.sharding.reshard(array, sharding) if is_traced(array) else jax.device_put(array, sharding)
 
 
-def with_automatic_axes(spread: Spread) -> Spread:
+def _with_automatic_axes(spread: Spread) -> Spread:
     """The same devices, on a mesh that lets XLA choose shardings for the results' later statistics."""
     return (
         spread._replace(mesh=Mesh(spread.mesh.devices, spread.mesh.axis_names))
@@ -77,3 +88,34 @@ def on_each_device(function: Callable[..., Tree], spread: Spread, batch: Batch, 
         local, mesh=spread.mesh, in_specs=specs, out_specs=PartitionSpec(spread.fits or None), check_vma=False
     )
     return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), mapped(batch, labels, per_fit))
+
+
+def _on_share(
+    program: Callable[[Layout, Tree, Tree], Tree],
+    spec: Spec,
+    textbook: bool,
+    row_axes: tuple[Hashable, ...],
+    batch: Batch,
+    labels: Tree,
+    per_fit: Tree,
+) -> Tree:
+    return program(device_layout(spec, batch, True, textbook, row_axes), labels, per_fit)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Sharded(DeviceDense):
+    """A program that it runs sees one device's share, as a layout that adds its sums over the shards of the rows."""
+
+    spread: Spread = field(metadata={"static": True})
+    textbook: bool = field(metadata={"static": True})
+
+    @property
+    def name(self) -> str:
+        return "sharded"
+
+    def run(self, program: Callable[[Layout, Tree, Tree], Result], labels: Tree, per_fit: Tree) -> Result:
+        spread = _with_automatic_axes(self.spread)
+        batch, labels = jax.tree.map(partial(_placed, spread), (self.batch, jax.tree.map(to_device, labels)))
+        local = cached_partial(_on_share, program, self.spec, self.textbook, spread.rows)
+        return compiled(cached_partial(on_each_device, local, spread))(batch, labels, per_fit)

@@ -1,4 +1,4 @@
-"""Puts together what the parts of a table report: their keys, and first passes that each chose its own shift."""
+"""Adds up the first passes of a table's parts, each of which chose its own shift."""
 
 import jax
 import jax.numpy as jnp
@@ -6,54 +6,9 @@ import numpy as np
 
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import Array, Tree, cached_partial
-from jaxols.runtime.trees import padded, take_fits
+from jaxols.runtime.trees import grown, take_fits
 from jaxols.solver import small
 from jaxols.solver.state import FirstPass, Scaling, Spec, Sums
-from jaxols.tables import frames, keys
-from jaxols.tables.frames import Frame
-
-
-class Registry:
-    """Numbers keys as they first appear."""
-
-    def __init__(self) -> None:
-        self.keys: Frame | None = None
-        self.count = 0
-
-    def number(self, new: Frame, groups: int) -> np.ndarray:
-        """The numbers of a part's `groups`, whose distinct keys are `new`."""
-        if self.keys is None or (not self.count and groups):
-            self.keys, self.count = new, groups
-            return np.arange(groups)
-        if not new.names:
-            return np.zeros(1, np.intp)
-        index = keys.find_groups(self.keys, new).astype(np.intp)
-        unseen = np.flatnonzero(index < 0)
-        if len(unseen):
-            index[unseen] = self.count + np.arange(len(unseen))
-            self.keys = Frame(frames.concatenate([self.keys.native, new.take(new.names, unseen).native]), new.as_pandas)
-            self.count += len(unseen)
-        return index
-
-    def sorted(self) -> tuple[Frame, np.ndarray]:
-        """The keys in their order, and the number of each."""
-        assert self.keys is not None
-        order = keys.groups_of(self.keys, self.keys.names).examples
-        return self.keys.take(self.keys.names, order if self.keys.names else None), order
-
-
-def grown(tree: Tree, count: int, fill: float = 0) -> Tree:
-    """Room for `count` items on the last axis, doubling so that growth is cheap."""
-
-    def one(leaf: np.ndarray) -> np.ndarray:
-        size = leaf.shape[-1]
-        if size >= count:
-            return leaf
-        larger = padded(leaf, max(count, 2 * size))
-        larger[..., size:] = fill
-        return larger
-
-    return jax.tree.map(one, tree)
 
 
 def _count(sums: Sums) -> Array:
