@@ -3,7 +3,7 @@
 They hold no data and compare by value, so they can be static arguments. The rows' labels travel beside them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
@@ -29,7 +29,7 @@ class Needs(Enum):
         return self in (Needs.ORDER, Needs.CLUSTERS)
 
 
-class Errors(Protocol):
+class Errors(Hashable, Protocol):
     @property
     def name(self) -> str:
         """As the user writes it, without any arguments."""

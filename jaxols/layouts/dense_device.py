@@ -23,7 +23,7 @@ from jaxols.runtime.context import (
 from jaxols.runtime.unrolling import FEWEST_FITS, QUICK_COLUMNS
 from jaxols.solver import derivative, passes, small
 from jaxols.solver.blocks import cross
-from jaxols.solver.deferred import Deferred
+from jaxols.solver.deferred import Unfactored
 from jaxols.solver.layout import Layout, Result, Scores, Start, Step, Terms, Then
 from jaxols.solver.state import FirstPass, Rows, Scaling, Solution, Spec, Sums, Todo
 
@@ -141,8 +141,8 @@ def _differentiable(solver: Callable[[Layout], Solution], layout: DeviceDense) -
     return solve(layout.batch)
 
 
-def _start(then: Then | None, layout: DeviceDense, per_fit: Tree) -> tuple[Deferred, Tree]:
-    state = Deferred(_first_pass(layout))
+def _start(then: Then | None, layout: DeviceDense, per_fit: Tree) -> tuple[Unfactored, Tree]:
+    state = Unfactored(_first_pass(layout))
     return state, then and then(state, per_fit)
 
 

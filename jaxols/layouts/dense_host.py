@@ -17,7 +17,7 @@ from jaxols.runtime.context import Array, OptionalArray, Tree, cached_partial
 from jaxols.runtime.unrolling import FEWEST_FITS, materialise
 from jaxols.solver import passes
 from jaxols.solver.compensated import Pairing
-from jaxols.solver.deferred import Deferred
+from jaxols.solver.deferred import Unfactored
 from jaxols.solver.layout import Scores, Start, Terms, Then
 from jaxols.solver.small import NARROW
 from jaxols.solver.state import FirstPass, Rows, Scaling, Spec
@@ -76,7 +76,7 @@ def _first_kernel(
         candidates = dense.rows_of(spec, _tiles(spec, pieces, (tiling.tiles, 1), False), check=False)
     scaling = Scaling(dense.first_valid(spec, candidates)[0] if spec.intercept else None)
     first = FirstPass(scaling, passes.gram_pass(spec, tiling.checks, rows, scaling))
-    return first, then and then(Deferred(first), per_fit)
+    return first, then and then(Unfactored(first), per_fit)
 
 
 def _find_anchor(spec: Spec, rows: Rows, _: None) -> tuple[Array, Array]:
@@ -113,7 +113,7 @@ class HostDense(HostLayout):
         if then is None or not (has_whole_fits and fills_vectors):
             return self.start_from(self.first_pass(), then, per_fit)
         first, result = self._first_pass_and(then, per_fit)
-        return Start(self, Deferred(first), result)
+        return Start(self, Unfactored(first), result)
 
     def _first_pass_and(self, then: Then | None, per_fit: Tree) -> tuple[FirstPass, Tree]:
         """Masks cost time, so a large batch that looks complete goes without. Any fit that is not starts again."""

@@ -181,6 +181,9 @@ class Grouped(HostLayout):
 
         return trees.collect(self._visit(work, self.blocks), self.rows, fill=np.nan)
 
+    def map(self, terms: Terms, state: Tree, rows: int) -> Tree:
+        return self.map_rows(terms, state)
+
     def cluster_sums(self, scores: Terms, state: Tree, labels: Sequence[Labels]) -> tuple[np.ndarray, ...]:
         """The cells, which are the rows of one fit with the same labels: their fits, first rows and sums."""
         keys, count = np.full(len(labels[0].codes), -1), 1

@@ -11,7 +11,7 @@ from jaxols.runtime.context import Array, Tree, cached_partial
 from jaxols.runtime.trees import replace_fits, take_fits
 from jaxols.solver import passes, trial
 from jaxols.solver.compensated import Pairing
-from jaxols.solver.deferred import Deferred, LazySolution, Unsolved
+from jaxols.solver.deferred import LazySolution, Unfactored, Unsolved
 from jaxols.solver.layout import HostSide, Layout, Result, RowLabels, Scores, Start, Step, Terms, Then
 from jaxols.solver.state import FirstPass, Scaling, Solution, Spec, Todo, Trial
 
@@ -61,7 +61,7 @@ class HostLayout(ABC):
 
     def start_from(self, first: FirstPass, then: Then | None, per_fit: Tree) -> Start:
         """As `start`, from a first pass that has been made."""
-        state = Deferred(first)
+        state = Unfactored(first)
         return Start(self, state, then and map_fits(then, state, per_fit))
 
     def residual_products(self, state: tuple[Scaling, Pairing]) -> np.ndarray:
@@ -69,9 +69,9 @@ class HostLayout(ABC):
         return self.total(passes.residual_products, state)
 
     def with_trial(self, state: LazySolution) -> Unsolved:
-        first = cast(Deferred, state).first
+        first = cast(Unfactored, state).first
         coef, pairing = map_fits(cached_partial(trial.plan, self.spec), first)
-        return Deferred(first._replace(trial=Trial(coef, self.residual_products((first.scaling, pairing)))))
+        return Unfactored(first._replace(trial=Trial(coef, self.residual_products((first.scaling, pairing)))))
 
     def revisit(self, step: Step, solution: Solution, todo: Todo, rounds: int) -> Solution:
         for _ in range(rounds):

@@ -24,7 +24,7 @@ class Unsolved(LazySolution, Protocol):
         """As `solved`, for use inside a kernel. It says which fits need more, but does not prepare for that."""
 
 
-class Deferred(NamedTuple):
+class Unfactored(NamedTuple):
     first: FirstPass
 
     def solved(self, spec: Spec) -> Solution:

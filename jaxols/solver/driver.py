@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, largest
 from jaxols.solver import passes, updates
-from jaxols.solver.deferred import Deferred
+from jaxols.solver.deferred import Unfactored
 from jaxols.solver.layout import Layout
 from jaxols.solver.state import FirstPass, Scaling, Solution, Todo
 
@@ -33,7 +33,7 @@ def _next_scaling(solution: Solution, anchor: Array) -> Scaling:
 def _recentre(layout: Layout, solution: Solution) -> Solution:
     scaling = map_fits(_next_scaling, solution, layout.anchor())
     sums = layout.total(cached_partial(passes.gram_pass, layout.spec, True), scaling)
-    return Deferred(FirstPass(scaling, sums, absorbed=solution.design.absorbed)).solved(layout.spec)
+    return Unfactored(FirstPass(scaling, sums, absorbed=solution.design.absorbed)).solved(layout.spec)
 
 
 def _repeat(layout: Layout, solution: Solution) -> Solution:

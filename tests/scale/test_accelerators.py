@@ -179,7 +179,7 @@ def test_h100_dense_fits_do_not_copy_their_input(scratch_share, fits, rows, term
 @pytest.mark.h100
 def test_h100_many_responses_do_not_copy_their_input(scratch_share):
     spec, (Y, shift, Q, weights) = Spec(True, (0.0,) * 9, "gpu"), shapes((2**20, 256), (2**20,), (256, 8), (256,))
-    assert scratch_share(partial(kernels._projections, spec), Y, shift, kernels._Shared(Q, weights)) < 0.1
+    assert scratch_share(partial(kernels.projections, spec), Y, shift, kernels.SharedRows(Q, weights)) < 0.1
     # Under jit, room is kept for each response's own factorisation, in case it has missing values.
     assert scratch_share(lambda *a: statistics(*a), *shapes((1024, 7), (2**18, 1024))) < 0.5
 

@@ -49,9 +49,7 @@ def test_sharded_arrays_equal_one_device_and_send_no_rows(data, layout, monkeypa
     def noting(function):
         return lambda *a: programs.append(jax.jit(function).lower(*a).compile()) or programs[-1](*a)
 
-    monkeypatch.setattr(
-        sys.modules[jaxols.ols.__module__], "compiled", lambda f: noting(f) if f.func is sharded.on_each_device else f
-    )
+    monkeypatch.setattr(sharded, "compiled", lambda f: noting(f) if f.func is sharded.on_each_device else f)
     kind = AxisType.Explicit if layout == "both" else AxisType.Auto
     fit, want = jaxols.ols(*shard(data, LAYOUTS[layout], kind), cov="HC3"), jaxols.ols(*data, cov="HC3")
     for name in ("coef", "std_error", "p_value", "r2", "f_value", "status", "nobs"):

@@ -27,7 +27,7 @@ from jaxols.runtime import buffers, chunks, memory, threads, trees
 from jaxols.runtime.context import Array, cached_partial
 from jaxols.runtime.unrolling import MOST_COLUMNS, QUICK_COLUMNS
 from jaxols.solver import driver
-from jaxols.solver.deferred import Deferred
+from jaxols.solver.deferred import Unfactored
 from jaxols.solver.state import Scaling, Solution, Spec
 
 _TRUSTED = 1e5  # a further attempt costs more than the first, so running sums may lose up to five digits
@@ -81,7 +81,7 @@ class _Roller:
 
     def solved(self, at: np.ndarray) -> Solution:
         layout = self.rows.layout(self.windows.start[at], at + 1, at)
-        return driver.settle(layout, Deferred(layout.first_pass()).solved(self.spec))
+        return driver.settle(layout, Unfactored(layout.first_pass()).solved(self.spec))
 
     def shown_among(self, positions: np.ndarray) -> np.ndarray:
         """Those whose windows some row reports."""

@@ -12,7 +12,7 @@ from jaxols.layouts.shared import kernels
 from jaxols.layouts.shared.starting import Responses
 from jaxols.runtime.context import Array, Tree, cached_partial, compiled, precision_for
 from jaxols.solver import passes
-from jaxols.solver.deferred import Deferred
+from jaxols.solver.deferred import Unfactored
 from jaxols.solver.layout import Layout, Start, Then
 from jaxols.solver.state import FirstPass, Scaling, Solution
 
@@ -26,7 +26,7 @@ class _OnDevice(Responses):
         alone = DeviceDense(self.design, self.spec)
         scaling = Scaling(alone.anchor())
         sums = alone.total(cached_partial(passes.gram_pass, self.spec, True), scaling)
-        return alone, Deferred(FirstPass(scaling, sums)).solved(self.spec)
+        return alone, Unfactored(FirstPass(scaling, sums)).solved(self.spec)
 
     def of_design(self, function: Callable[[Batch, Solution], Tree], shared: Solution) -> Tree:
         with precision_for((self.design, self._Y)):
@@ -68,4 +68,4 @@ class SharedOnDevice(DeviceDense):
         projected = responses.projected(shared)
         if not responses.should_mask(projected):
             return Start(self, projected)
-        return Start(self, Deferred(responses.masked(shared, self.anchor()[-1])))
+        return Start(self, Unfactored(responses.masked(shared, self.anchor()[-1])))

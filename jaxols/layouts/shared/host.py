@@ -14,7 +14,7 @@ from jaxols.layouts.shared import kernels
 from jaxols.layouts.shared.starting import Responses
 from jaxols.runtime import chunks, threads, trees
 from jaxols.runtime.context import Array, Tree, cached_partial
-from jaxols.solver.deferred import Deferred, LazySolution, Unsolved
+from jaxols.solver.deferred import LazySolution, Unfactored, Unsolved
 from jaxols.solver.layout import Layout, Start, Then
 from jaxols.solver.state import Solution
 
@@ -35,7 +35,7 @@ class _OnHost(Responses):
     def first_solve(self) -> tuple[Layout, Solution]:
         X, y, weights = self.design
         alone = HostDense(self.spec, 1, Operand(X), Operand(y), None if weights is None else Operand(weights))
-        return alone, Deferred(alone.first_pass()).solved(self.spec)
+        return alone, Unfactored(alone.first_pass()).solved(self.spec)
 
     def of_design(self, function: Callable[[Batch, Solution], Tree], shared: Solution) -> Tree:
         rows = self._layout.rows
