@@ -104,11 +104,28 @@ def chosen_device() -> Any:
     return jax.config.jax_default_device  # type: ignore[attr-defined]
 
 
-def platform() -> str:
+def real_platform() -> str:
     """Where new work runs: "cpu", "gpu" or "tpu"."""
     check_not_forked()
     device = chosen_device()
     return jax.default_backend() if device is None else getattr(device, "platform", device)
+
+
+def _as_pretended(real: str) -> str:
+    return switches.PRETENDED if switches.PRETENDED and real == "cpu" else real
+
+
+def platform() -> str:
+    """The platform whose branches new work takes. It is the real one, unless JAXOLS_PRETEND is set."""
+    return _as_pretended(real_platform())
+
+
+def platform_of(*arrays: Array) -> str:
+    """As `platform`, for work on these arrays, which happens on their device if they have one."""
+    for array in arrays:
+        if isinstance(array, jax.Array) and not is_traced(array):
+            return _as_pretended(next(iter(array.devices())).platform)
+    return platform()
 
 
 @cache

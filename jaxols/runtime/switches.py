@@ -1,6 +1,8 @@
 """Turns speed devices off, to measure what each one buys, or to get around one that a new JAX has made slow.
 
 Name them in the environment before jaxols is imported: JAXOLS_OFF=unroller,trial. Results change only by rounding.
+
+JAXOLS_PRETEND=gpu, or tpu, makes a CPU take that accelerator's branches, with JAX's arrays staying on the device.
 """
 
 import os
@@ -21,3 +23,9 @@ if _unknown := sorted(_off - set(DEVICES)):
     raise ValueError(f"JAXOLS_OFF names {', '.join(_unknown)}; it can name {', '.join(DEVICES)}")
 
 ON = {name: name not in _off for name in DEVICES}
+
+PRETENDED = os.environ.get("JAXOLS_PRETEND") or None
+"""The accelerator that a CPU stands in for, if any. Read it through `context.platform`."""
+
+if PRETENDED not in (None, "gpu", "tpu"):
+    raise ValueError(f"JAXOLS_PRETEND must be gpu or tpu, not {PRETENDED!r}")

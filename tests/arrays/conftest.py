@@ -3,11 +3,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import close
+from pretending import pretending
 
 import jaxols
 from jaxols.layouts import scattered
 from jaxols.runtime.context import eager_x64
-from jaxols.runtime.intake import containers
 
 
 def under_jit(X, y, weights=None, **options):
@@ -45,8 +45,7 @@ def as_large_batch(X, y, weights=None, **options):
 
 def on_device(*arrays, **options):
     """By the route of arrays on an accelerator, which those on a CPU do not take by themselves."""
-    with pytest.MonkeyPatch.context() as patch, eager_x64():
-        patch.setattr(containers, "_is_on_host", lambda array: False)
+    with pretending("gpu"), eager_x64():
         fit = jaxols.ols(*jax.device_put(arrays), **options)
         close(fit.coef, jax.tree.map(np.asarray, fit).coef, 0)
     return jax.tree.map(np.asarray, fit)

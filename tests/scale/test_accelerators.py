@@ -4,10 +4,7 @@ They are run on the default device, lowered for both platforms, and, where NVIDI
 CUDA plugin are installed, compiled for an H100. Scratch memory near the size of the input means a copy.
 """
 
-import importlib.util
-import os
 import re
-import shutil
 from functools import partial
 
 import jax
@@ -16,7 +13,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, statsmodels_fit
-from jax.experimental import topologies
 
 import jaxols
 from jaxols.estimators.absorbing import sweeps
@@ -25,56 +21,6 @@ from jaxols.runtime import chunks
 from jaxols.solver.state import Spec
 
 pytestmark = pytest.mark.usefixtures("x64")
-
-# From the card's data sheet.
-H100 = {
-    "core_count": 132,
-    "fpus_per_core": 128,
-    "clock_rate_ghz": 1.98,
-    "threads_per_warp": 32,
-    "threads_per_block_limit": 1024,
-    "threads_per_core_limit": 2048,
-    "registers_per_block_limit": 2**16,
-    "registers_per_core_limit": 2**16,
-    "shared_memory_per_block": 48 * 2**10,
-    "shared_memory_per_block_optin": 227 * 2**10,
-    "shared_memory_per_core": 228 * 2**10,
-    "block_dim_limit_x": 2**31 - 1,
-    "block_dim_limit_y": 2**16 - 1,
-    "block_dim_limit_z": 2**16 - 1,
-    "l2_cache_size": 50 * 2**20,
-    "device_memory_size": 80 * 2**30,
-    "memory_bandwidth": 3350 * 10**9,
-    "cuda_compute_capability": "{ major: 9 }",
-}
-
-
-@pytest.fixture
-def pretend(monkeypatch):
-    """Makes jaxols choose the programs of another platform."""
-    return lambda platform: monkeypatch.setattr(jax, "default_backend", lambda: platform)
-
-
-@pytest.fixture
-def scratch_share(pretend):
-    """The H100's scratch memory for a function, as a share of the size of its arguments."""
-    if not (shutil.which("ptxas") and importlib.util.find_spec("jax_cuda13_plugin")):
-        missing = pytest.fail if os.environ.get("JAXOLS_REQUIRE_CUDA_COMPILER") else pytest.skip
-        missing("needs ptxas, jax-cuda13-plugin and jax-cuda13-pjrt")
-    facts = " ".join(f"{name}: {value}" for name, value in H100.items())
-    config = f'gpu_device_info {{ {facts} }} platform_name: "CUDA" dnn_version_info {{ major: 9 minor: 10 }}'
-    card = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1").devices[0]
-    pretend("gpu")
-
-    def share(function, *arguments):
-        place = jax.sharding.SingleDeviceSharding(card)
-        specs = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), arguments)
-        scratch = jax.jit(function).lower(*specs).compile().memory_analysis().temp_size_in_bytes
-        found = scratch / sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(specs))
-        print(f"scratch is {found:.2f} of the input")
-        return found
-
-    return share
 
 
 def statistics(X, y, weights=None, cov="classical"):
@@ -167,26 +113,23 @@ def test_other_platforms_programs_give_the_same_answers(pretend, rng, platform, 
         close(coef[2, 1:], statsmodels_fit(X[2] - [1e7, 0, 0], y[2]).params[1:])
 
 
-@pytest.mark.h100
 @pytest.mark.parametrize(
     ("fits", "rows", "terms"),
     [(2**20, 32, 3), (2**19, 64, 4), (2**17, 256, 8), (2**14, 1024, 16), (2048, 4096, 32), (1, 2**26, 4)],
 )
-def test_h100_dense_fits_do_not_copy_their_input(scratch_share, fits, rows, terms):
+def test_dense_fits_do_not_copy_their_input(scratch_share, fits, rows, terms):
     assert scratch_share(lambda *a: statistics(*a), *shapes((fits, rows, terms - 1), (fits, rows))) < 0.5
 
 
-@pytest.mark.h100
-def test_h100_many_responses_do_not_copy_their_input(scratch_share):
+def test_many_responses_do_not_copy_their_input(scratch_share):
     spec, (Y, shift, Q, weights) = Spec(True, (0.0,) * 9, "gpu"), shapes((2**20, 256), (2**20,), (256, 8), (256,))
     assert scratch_share(partial(kernels.projections, spec), Y, shift, kernels.SharedRows(Q, weights)) < 0.1
     # Under jit, room is kept for each response's own factorisation, in case it has missing values.
     assert scratch_share(lambda *a: statistics(*a), *shapes((1024, 7), (2**18, 1024))) < 0.5
 
 
-@pytest.mark.h100
 @pytest.mark.parametrize(("window", "bound"), [(None, 2), (60, 4)], ids=["grouped", "rolling"])
-def test_h100_table_chunks_need_a_few_times_their_size(scratch_share, monkeypatch, rng, window, bound):
+def test_table_chunks_need_a_few_times_their_size(scratch_share, monkeypatch, rng, window, bound):
     table, formula = panel(rng, 400_000), "y ~ a + b + c"
     programs = host_programs(
         monkeypatch,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.runtime import memory
-from jaxols.runtime.context import is_traced
+from jaxols.runtime.context import is_traced, platform_of
 from jaxols.runtime.intake import alignment, cells
 from jaxols.runtime.intake.given import EXACT_IN_FLOAT64, Axis, Given, Part, joined
 
@@ -62,7 +62,7 @@ def _from_jax(name: str, array: jax.Array) -> Given:
 
 
 def _is_on_host(array: jax.Array) -> bool:
-    return not is_traced(array) and len(array.devices()) == 1 and next(iter(array.devices())).platform == "cpu"
+    return not is_traced(array) and len(array.devices()) == 1 and platform_of(array) == "cpu"
 
 
 def _from_numpy(name: str, array: np.ndarray) -> Given:
