@@ -11,7 +11,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares 
 import jax
 import numpy as np
 
-from benchmarks import awkward, cpu, effects, files, gpu, measuring, panels, processes, survey
+from benchmarks import awkward, cpu, effects, files, gpu, measuring, panels, processes, survey, switches
 
 ON_CPU = [
     cpu.dense,
@@ -27,7 +27,7 @@ ON_CPU = [
     processes.streaming,
     files.files,
 ]
-ON_CPU += [survey.arrays, survey.tables, survey.untidy, survey.features, survey.scaling]
+ON_CPU += [survey.arrays, survey.tables, survey.untidy, survey.features, survey.scaling, switches.switches]
 ON_GPU = [gpu.gpu, gpu.gpu_responses, gpu.gpu_from_host]
 SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
 
