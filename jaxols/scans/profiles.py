@@ -1,0 +1,119 @@
+"""One reading of a tile of predictors: the length of their residuals, and their correlations with a few responses."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxols.runtime.context import Array, OptionalArray, platform
+from jaxols.scans import screening
+from jaxols.scans.basis import Basis
+from jaxols.scans.devices import PIECE, inner_products
+from jaxols.scans.screening import Coarse
+
+_DIGITS = 6  # of 8 bits
+_CACHED_VALUES = 2**15
+
+
+class Probes(NamedTuple):
+    """What each predictor is multiplied by: the basis, and then the unit residuals of any few responses."""
+
+    basis: Basis
+    lines: Array  # (probes, rows)
+    digits: OptionalArray = None  # (digits · probes, rows): `lines` in base 256, as int8
+    worth: OptionalArray = None  # (digits, probes): of one in each digit
+
+
+def probes_of(basis: Basis, responses: np.ndarray | None, in_digits: bool) -> Probes:
+    """Products of int8 predictors with digits are exact, and several times faster than one in float64."""
+    lines = basis.columns.T if responses is None else np.concatenate([basis.columns.T, responses])
+    if not in_digits:
+        return Probes(basis, np.ascontiguousarray(lines))
+    last = np.maximum(np.abs(lines).max(1), 1e-30) / (126 * 256.0 ** (_DIGITS - 1))
+    whole, digits = np.rint(lines / last[:, None]).astype(np.int64), []
+    for _ in range(_DIGITS):
+        digits.append(whole.astype(np.int8))
+        whole = (whole - digits[-1]) >> 8
+    return Probes(basis, np.ascontiguousarray(lines), np.concatenate(digits), 256.0 ** np.c_[:_DIGITS] * last)
+
+
+class Profile(NamedTuple):
+    """Of each predictor, as if it had no missing values. One that has some is NaN or infinite."""
+
+    norm: Array  # of its residuals
+    square: Array  # the squared length that `norm` was cancelled from
+    shift: Array  # what was subtracted from it before that
+    mean: Array  # after the shift
+    correlations: Array  # (predictors, few responses)
+
+
+def weighted(values: Array, shift: Array, root: Array) -> Array:
+    """Lines less their `shift`, as float64 times the roots of the weights."""
+    return jnp.where(root > 0, (values.astype(float) - shift[:, None]) * root, 0)
+
+
+def _float_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
+    root = probes.basis.root
+    shift = values[:, root.argmax()].astype(float)
+    lines = weighted(values, shift, root)
+    return inner_products(lines, probes.lines, float), (lines * lines).sum(1), shift
+
+
+def _whole_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
+    products = inner_products(values, probes.digits, float).reshape(len(values), _DIGITS, -1)
+    used = values * (probes.basis.root > 0).astype(np.int8)
+    pieces = (used[:, start : start + PIECE] for start in range(0, used.shape[1], PIECE))
+    square = sum(jnp.einsum("ij,ij->i", part, part, preferred_element_type=np.int32).astype(float) for part in pieces)
+    return sum(products[:, d] * probes.worth[d] for d in range(_DIGITS)), square, jnp.zeros(len(values))
+
+
+def profile(values: Array, probes: Probes) -> Profile:
+    """The profile of `values` (predictors, rows). If the probes have digits, those are int8 and not weighted."""
+    count, rows = values.shape
+    at_once = max(16, 1 << max(0, (_CACHED_VALUES // rows).bit_length() - 1))
+    if probes.digits is not None:
+        products, square, shift = _whole_sums(values, probes)
+    elif platform() == "cpu" and count > at_once:
+        sums = lax.map(lambda some: _float_sums(some, probes), values.reshape(-1, at_once, rows))
+        products, square, shift = jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), sums)
+    else:
+        products, square, shift = _float_sums(values, probes)
+    root, columns = probes.basis
+    along = products[:, : columns.shape[1]]
+    norm = jnp.sqrt(square - sum(column * column for column in along.T))
+    mean = along[:, 0] * columns[root.argmax(), 0]
+    return Profile(norm, square, shift, mean, products[:, columns.shape[1] :] / norm[:, None])
+
+
+def coarse_whole(values: Array, found: Profile, nobs: int) -> Coarse:
+    """int8 predictors that are not weighted are their own narrow copy, once the mean is their offset."""
+    with np.errstate(all="ignore"):
+        length = np.sqrt(found.square - nobs * found.mean**2) / found.norm
+        lost = screening.arithmetic_slack(np.int8, values.shape[1], np.sqrt(found.square) / found.norm)
+        return Coarse(values, *(array.astype(np.float32) for array in (1 / found.norm, found.mean, length, lost)))
+
+
+def coarse(dtype: type, values: Array, found: Profile, root: Array) -> Coarse:
+    """The narrow copy of any predictors. Centring them leaves the most bits for what varies."""
+    lines = (weighted(values, found.shift, root) - found.mean[:, None] * root) / found.norm[:, None]
+    rounded = screening.coarsened(dtype, jnp.where(jnp.isfinite(lines), lines, 0))
+    return rounded._replace(offset=jnp.zeros_like(rounded.offset))
+
+
+def all_products(values: Array, shift: Array, root: Array, unit: Array) -> Array:
+    """In float64, each predictor with each response's `unit` residuals."""
+    return inner_products(weighted(values, shift, root), unit, float)
+
+
+def some_products(values: Array, shift: Array, root: Array, unit: Array, pairs: Array) -> Array:
+    """As `all_products`, for `pairs` (2, count) of a predictor's and a response's positions."""
+
+    def products(some: Array) -> Array:
+        predictor, response = some
+        return (weighted(values[predictor], shift[predictor], root) * unit[response]).sum(1)
+
+    if platform() != "cpu":
+        return products(pairs)
+    return lax.map(products, pairs.reshape(2, -1, 8).swapaxes(0, 1)).reshape(-1)
