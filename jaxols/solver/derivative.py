@@ -36,7 +36,7 @@ def differentiable(
         settled = jax.tree.map(lambda a: jnp.where(solution.todo == 0, a, jnp.zeros_like(a)), solution)
         rows = rows._replace(valid=rows.valid & (solution.todo == 0)[:, None])
         sums = map(over_devices, _change_in_sums(spec, settled, rows, *tangents[0]))
-        return solution, _tangent(spec, settled, *sums)
+        return solution, tangent_of(spec, settled, *sums)
 
     return solve
 
@@ -73,7 +73,8 @@ def _change_in_sums(spec: Spec, solution: Solution, rows: Rows, dX: Array, dy: A
     return [gram, log_weight, weighted.column(0).sum(1), weighted.column(-1).sum(1)]
 
 
-def _tangent(spec: Spec, solution: Solution, d_gram: Array, d_log_weight: Array, weight: Array, y: Array) -> Solution:
+def tangent_of(spec: Spec, solution: Solution, d_gram: Array, d_log_weight: Array, weight: Array, y: Array) -> Solution:
+    """The change in a solution, from those in ZᵀWZ and Σ log w and the sums of w and w·y, all in its scaling."""
     design, U = solution.design, passes.full_upper(solution)
     E = _product(small.transpose(U), _product(d_gram, U))
     above = np.triu(np.ones(E.shape[:2], bool), 1)[:-1, :, None]

@@ -20,14 +20,24 @@ from jaxols.solver.elimination import Floors, entry_at, judge_pivot
 from jaxols.solver.pairs import Pair
 from jaxols.solver.state import ALIASED, FirstPass, Limits, Scaling, Solution, Spec, Sums, Todo
 
-LEAST_SQUARE = 1e-200
-"""What a sum must add for each square that is not 0, so that a norm of 0 proves a column of zeros."""
-
-_LEAST_NORM, _MOST_NORM = 1e-160, 1e280  # squared norms far above LEAST_SQUARE, and far from overflow
-_USABLE = 1e29  # as in Limits
-_TRUSTED = 1e20  # this amplification of rounding leaves 11 digits
-_OFF_CENTRE = 1e8  # a squared norm over the centred one, from which another shift would gain digits
 _MOST_PANELS = 12
+
+
+class PairLimits(NamedTuple):
+    """The thresholds for pairs of one floating-point type."""
+
+    least_square: float  # a sum adds this for each square that is not 0, so that a norm of 0 proves a column of zeros
+    least_norm: float  # squared, and far above that
+    most_norm: float  # squared, and far from overflow
+    usable: float  # as in Limits
+    trusted: float  # this amplification of rounding leaves 11 digits, or 6 of float32's
+    off_centre: float  # a squared norm over the centred one, from which the rows themselves would give more digits
+
+    @classmethod
+    def of(cls, dtype: np.dtype) -> "PairLimits":
+        if dtype == np.float32:
+            return cls(least_square=1e-36, least_norm=1e-18, most_norm=1e30, usable=1e12, trusted=1e8, off_centre=0)
+        return cls(least_square=1e-200, least_norm=1e-160, most_norm=1e280, usable=1e29, trusted=1e20, off_centre=1e8)
 
 
 class _Work(NamedTuple):
@@ -123,9 +133,10 @@ def solve(spec: Spec, scaling: Scaling, nobs: Array, gram: Pair, other: Pair | N
     """
     gram = pairs.tidied(gram)
     norms = small.diagonal(gram.high)
-    in_range = (norms < _MOST_NORM) & ((norms > _LEAST_NORM) | (norms == 0))
+    bounds = PairLimits.of(norms.dtype)
+    in_range = (norms < bounds.most_norm) & ((norms > bounds.least_norm) | (norms == 0))
     scaling, gram, other = _normalised(spec, scaling, gram, other)
-    limits, measured = Limits.of(spec, norms.dtype)._replace(usable=_USABLE), small.diagonal(gram.high)
+    limits, measured = Limits.of(spec, norms.dtype)._replace(usable=bounds.usable), small.diagonal(gram.high)
     work = _Work(gram, other, jnp.zeros_like(norms[:-1]), jnp.ones_like(nobs), jnp.zeros_like(nobs))
     spread = measured
     if spec.intercept:
@@ -145,8 +156,8 @@ def solve(spec: Spec, scaling: Scaling, nobs: Array, gram: Pair, other: Pair | N
     rss = jnp.maximum(work.gram.high[-1, -1], limits.eps**2 * size)
     response = updates.corrected(design, response._replace(coef=coef.high), coef.low, rss)
 
-    is_rough = ~(work.growth <= _TRUSTED) | ((work.rank < nobs) & (size > _TRUSTED * rss))
-    is_off_centre = small.any_of(measured > _OFF_CENTRE * spread)
+    is_rough = ~(work.growth <= bounds.trusted) | ((work.rank < nobs) & (size > bounds.trusted * rss))
+    is_off_centre = small.any_of(measured > bounds.off_centre * spread)
     fails = (small.any_of(~in_range) | (is_rough & is_off_centre)) & (nobs != 0)
     solution = Solution(design, response, jnp.where(fails, jnp.int8(Todo.RECENTRE), jnp.int8(Todo.NOTHING)))
     if work.other is None:

@@ -18,7 +18,7 @@ from jaxols.runtime.unrolling import materialise
 from jaxols.solver import pairs, small
 from jaxols.solver.compensated import two_sum
 from jaxols.solver.pairs import Pair
-from jaxols.solver.precise import LEAST_SQUARE
+from jaxols.solver.precise import PairLimits
 from jaxols.solver.state import Scaling, Spec
 
 STEPS = 16
@@ -93,7 +93,8 @@ def _precise_products(z: Pair, weighted: Pair) -> Pair:
     i, j = np.triu_indices(len(z.high))
     left, right = weighted.map(lambda a: a[i]), z.map(lambda a: a[j])
     high, low = pairs.times(left, right)
-    return Pair(high, low + jnp.where((i == j)[:, None] & (right.high != 0), LEAST_SQUARE, 0))
+    least = PairLimits.of(high.dtype).least_square
+    return Pair(high, low + jnp.where((i == j)[:, None] & (right.high != 0), least, 0))
 
 
 def _plain_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Array], _Terms]]:
