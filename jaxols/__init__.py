@@ -21,6 +21,8 @@ _HOMES = {
     "rolling_ols": "api.rolling_ols",
     "fama_macbeth": "api.fama_macbeth",
     "FamaMacBeth": "results.premia",
+    "scan": "api.scan",
+    "Scan": "results.scan",
 }
 _MODULES = ("distributions", "theory")
 __all__ = [*_HOMES, *_MODULES]
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from jaxols.api.ols import ols as ols
     from jaxols.api.rolling import rolling as rolling
     from jaxols.api.rolling_ols import rolling_ols as rolling_ols
+    from jaxols.api.scan import scan as scan
     from jaxols.files import Files as Files
     from jaxols.inference.covariance import HAC as HAC
     from jaxols.inference.covariance import Cluster as Cluster
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from jaxols.results.array_fit import Fit as Fit
     from jaxols.results.premia import FamaMacBeth as FamaMacBeth
     from jaxols.results.rolling_fit import RollingFit as RollingFit
+    from jaxols.results.scan import Scan as Scan
     from jaxols.results.table_fit import TableFit as TableFit
 
 

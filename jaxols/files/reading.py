@@ -139,6 +139,7 @@ class Files:
 
     @property
     def paths(self) -> list[Path]:
+        """The files that were found, in the order in which they are read."""
         return [file.path for file in self._files]
 
     @property

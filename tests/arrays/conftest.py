@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 from helpers import close
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from pretending import pretending
 from routes import taking
 
 import jaxols
 from jaxols.layouts import scattered
 from jaxols.runtime.context import eager_x64
-from jaxols.runtime.intake import containers
 from jaxols.tables import sources
 
 
@@ -50,7 +50,8 @@ def as_groups(X, y, weights=None, intercept=True, cov="classical", layout="group
 
 
 def as_large_table(*arguments, **options):
-    with pytest.MonkeyPatch.context() as patch:
+    """Only a CPU scatters, and only narrow designs."""
+    with pytest.MonkeyPatch.context() as patch, pretending("cpu"):
         patch.setattr(scattered, "_pays", lambda spec, groups: spec.columns <= scattered._MOST_COLUMNS)
         is_narrow = arguments[0].shape[-1] + 2 <= scattered._MOST_COLUMNS
         return as_groups(*arguments, **options, layout="scattered groups" if is_narrow else "groups")
@@ -96,8 +97,7 @@ def as_shared_designs(X, y, weights=None, **options):
 
 def on_device(*arrays, **options):
     """By the route of arrays on an accelerator, which those on a CPU do not take by themselves."""
-    with pytest.MonkeyPatch.context() as patch, eager_x64():
-        patch.setattr(containers, "_is_on_host", lambda array: False)
+    with pretending("gpu"), eager_x64():
         fit = by_layout("device", *jax.device_put(arrays), **options)
         close(fit.coef, jax.tree.map(np.asarray, fit).coef, 0)
     return jax.tree.map(np.asarray, fit)
