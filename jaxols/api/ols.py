@@ -56,7 +56,7 @@ def ols(
     given = inputs.jax_arrays(X, y, weights, *labels)
     data = inputs.read(X, y, weights, related_rows.read_labels(errors, labels))
     spec = inputs.spec_for(data, intercept, is_traced(given))
-    covariance.check_lags(errors, data.rows)
+    errors = covariance.for_rows(errors, data.rows)
     _check_size(spec, data, errors, textbook)
     output_format = OutputFormat.for_inputs(given, spec.single)
     with precision_for(given):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.runtime.context import Array, is_traced, on_device, platform, precision_for, x64_enabled
+from jaxols.runtime.context import Array, is_traced, on_device, platform_of, precision_for, x64_enabled
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import LabelledAxes, check_aligned
 from jaxols.runtime.intake.given import Given, Part
@@ -120,8 +120,3 @@ def spec_for(data: Data, intercept: bool, traced: bool) -> Spec:
     for columns in regressors:
         rounding += [meanings.rounding_of(columns.dtype)] * columns.shape[-1]
     return Spec(bool(intercept), (*rounding, meanings.rounding_of(y.dtype)), platform_of(*arrays), single)
-
-
-def platform_of(*arrays: Array) -> str:
-    placed = [array for array in arrays if isinstance(array, jax.Array) and not is_traced(array)]
-    return next(iter(placed[0].devices())).platform if placed else platform()

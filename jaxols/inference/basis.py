@@ -27,6 +27,15 @@ class Meat(NamedTuple):
     matrix: Array  # (p, p, fits)
     undefined_directions: OptionalArray = None  # (p, p, fits): projects on the directions whose variance is unknown
     df: OptionalArray = None  # for tests, if not the residual degrees of freedom; floats only if it can be fractional
+    lags: OptionalArray = None  # if each fit chose its own
+
+
+class Prior(NamedTuple):
+    """What the whole batch says of each fit's variance. All fits share these, so each has length 1."""
+
+    df: Array  # may be infinite
+    sigma: Array  # in the user's units
+    pooled_df: Array  # of all the fits that it was learnt from, which no test can exceed
 
 
 class Model(NamedTuple):
@@ -35,6 +44,7 @@ class Model(NamedTuple):
     solution: Solution
     meat: Meat | None = None
     units: Units | None = None
+    prior: Prior | None = None  # only without a `meat`
 
     @property
     def usable(self) -> Array:
@@ -53,12 +63,31 @@ class Model(NamedTuple):
     @property
     def own_df(self) -> OptionalArray:
         """`df_test`, or None where that is the residual degrees of freedom."""
+        if self.prior is not None:
+            df = jnp.maximum(self.df_resid, jnp.minimum(self.df_resid + self.prior.df, self.prior.pooled_df))
+            return jnp.where(self.usable, df, 0)
         return None if self.meat is None else self.meat.df
 
     @property
-    def variance(self) -> Array:
-        """σ², in the solver's scaling."""
+    def has_variance(self) -> Array:
+        """Whether there is anything to estimate the errors from."""
+        has_df = self.usable & (self.df_test > 0)
+        return has_df & (self.df_resid > 0) if self.prior is None else has_df
+
+    @property
+    def residual_variance(self) -> Array:
+        """σ² from the fit's own residuals, in the solver's scaling."""
         return self.solution.response.rss * safe.inverse(self.df_resid, self.df_resid > 0)
+
+    @property
+    def variance(self) -> Array:
+        """The σ² of tests and intervals, in the solver's scaling."""
+        if self.prior is None:
+            return self.residual_variance
+        total = self.df_resid + self.prior.df
+        own_share = self.df_resid * safe.inverse(total, total > 0)
+        sigma = jnp.where(self.prior.df > 0, self.prior.sigma, 0) * self.response_scale
+        return own_share * self.residual_variance + (1 - own_share) * sigma**2 * self.solution.design.weight_scale
 
     @property
     def term_scale(self) -> Array:
@@ -128,7 +157,7 @@ def quadratic(matrix: Array, a: Array) -> Array:
 def standard_errors(model: Model, a: Array) -> tuple[Array, Array]:
     """For rows of loadings: the standard errors in the solver's scaling, and whether they are defined."""
     squares, meat = small.total(a * a, 1), model.meat
-    defined = model.usable & (model.df_resid > 0) & (model.df_test > 0)
+    defined = model.has_variance
     if meat is None:
         return safe.sqrt(squares) * safe.sqrt(model.variance), defined & (squares >= 0)
     variance = quadratic(meat.matrix, a)

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
-from jaxols.inference.errors import CLASSICAL, Clustered, Errors, NeweyWest, White
+from jaxols.inference.errors import CLASSICAL, AutoNeweyWest, Clustered, Errors, NeweyWest, White
 from jaxols.messages import counted
 from jaxols.solver.layout import RowLabels
 
@@ -85,30 +85,34 @@ class HAC(_Labelled):
     Rows that share a time, as in a pooled panel, have their scores summed first: those are Driscoll-Kraay errors.
 
     Attributes:
-        lags: how many times apart two rows can be correlated.
+        lags: how many times apart two rows can be correlated, or "auto" for each fit to choose from its own residuals,
+            by the rule of Newey and West (1994).
         time: a column name, or for arrays values of shape (..., n). Without it, each row is a time, in the order given.
 
     >>> HAC(4, time="month")
     HAC(4, time='month')
     """
 
-    lags: int
+    lags: int | Literal["auto"]
     time: RowLabels = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.lags, str) and self.lags == "auto":
+            return
         if isinstance(self.lags, bool) or not isinstance(self.lags, Integral) or self.lags < 0:
-            raise ValueError(f"HAC needs a whole number of lags, 0 or more, not {self.lags!r}")
+            raise ValueError(f"HAC needs a whole number of lags, 0 or more, or 'auto', not {self.lags!r}")
 
     @property
     def errors(self) -> Errors:
-        return NeweyWest(int(self.lags))
+        return AutoNeweyWest() if self.lags == "auto" else NeweyWest(int(self.lags))
 
     @property
     def labels(self) -> tuple[RowLabels, ...]:
         return () if self.time is None else (self.time,)
 
     def __repr__(self) -> str:
-        return f"HAC({self.lags}{'' if self.time is None else ', time=' + _describe(self.time)})"
+        lags = repr(self.lags) if self.lags == "auto" else self.lags
+        return f"HAC({lags}{'' if self.time is None else ', time=' + _describe(self.time)})"
 
 
 def _describe(column: RowLabels) -> str:
@@ -144,6 +148,12 @@ def checked(cov: Covariance) -> Covariance:
             return name
     names = ", ".join(map(repr, _BY_NAME))
     raise ValueError(f"cov must be one of {names}, jaxols.Cluster(...) or jaxols.HAC(lags), not {cov!r}")
+
+
+def for_rows(errors: Errors, rows: int) -> Errors:
+    """The model of the errors for fits of at most so many `rows`, which may be traced."""
+    check_lags(errors, rows)
+    return AutoNeweyWest(rows) if isinstance(errors, AutoNeweyWest) else errors
 
 
 def check_lags(errors: Errors, rows: int) -> None:

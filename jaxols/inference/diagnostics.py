@@ -1,6 +1,6 @@
 """Influence of each row, residual tests and collinearity. Nothing here forms an n × n matrix."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,7 @@ from jaxols.inference.basis import Model
 from jaxols.inference.sandwich import decompose, leverage
 from jaxols.runtime import safe
 from jaxols.runtime.chunks import map_fits
-from jaxols.runtime.context import Array, cached_partial, is_traced, on_device, precision_for
+from jaxols.runtime.context import Array, cached_partial, is_traced, numpy_for, precision_for
 from jaxols.solver import passes, small
 from jaxols.solver.elimination import Floors, eliminate
 from jaxols.solver.layout import Layout
@@ -18,7 +18,16 @@ from jaxols.solver.state import Limits, Rows, Solution, Spec, Todo
 
 
 class Influence(NamedTuple):
-    """For each row; NaN for one that its fit left out."""
+    """What a fit says of each of its rows. A row that it left out has NaN.
+
+    Attributes:
+        fitted: the fitted value.
+        resid: the response less that.
+        leverage: the row's entry on the diagonal of the hat matrix.
+        std_resid: the residual over its standard error.
+        student_resid: the same, with σ estimated without the row.
+        cooks_d: Cook's distance.
+    """
 
     fitted: Array
     resid: Array
@@ -47,7 +56,7 @@ def influence(rows: Rows, model: Model) -> Influence:
     design, response, _ = model.solution
     Q, residual, weights = decompose(rows, model.solution)
     h, unit_leverage = leverage(model.solution, Q, weights)
-    df, variance = model.df_resid[:, None], model.variance[:, None]
+    df, variance = model.df_resid[:, None], model.residual_variance[:, None]
     standard = safe.divide(residual * safe.sqrt(weights), safe.sqrt(variance * (1 - h)))
     standard = safe.or_nan(~unit_leverage & (variance > 0), standard)
     student, cooks_d = _without_the_row(standard, h, df, design.rank[:, None])
@@ -86,7 +95,7 @@ def model_of_own_rows(layout: Layout, model: Model) -> Model:
     """`model`, with NaN results for a fit that was not made on these rows. If none was, they are refused."""
     model = model._replace(meat=None)
     foreign = map_fits(_are_foreign, model, layout.total(_identifying_terms, model.solution))
-    xp: Any = jnp if on_device(foreign) else np
+    xp = numpy_for(foreign)
     with precision_for(foreign):
         if not is_traced(foreign) and foreign.any() and (foreign | ~model.usable).all():
             raise ValueError(
@@ -98,7 +107,16 @@ def model_of_own_rows(layout: Layout, model: Model) -> Model:
 
 
 class Diagnostics(NamedTuple):
-    """For each fit. The residuals are √w·e."""
+    """Tests of each fit's residuals, √w·e.
+
+    Attributes:
+        durbin_watson: about 2 without serial correlation, and less with positive correlation.
+        breusch_pagan: Koenker's statistic for a variance that changes with the regressors.
+        breusch_pagan_p: its p-value.
+        jarque_bera: the statistic for skewness and kurtosis unlike the normal's.
+        jarque_bera_p: its p-value.
+        condition_number: that of the weighted design, as it was given.
+    """
 
     durbin_watson: Array
     breusch_pagan: Array
@@ -110,7 +128,11 @@ class Diagnostics(NamedTuple):
 
 def _residual_terms(rows: Rows, model: Model) -> list[Array]:
     Q, residual, weights = decompose(rows, model.solution)
-    r = residual * safe.sqrt(weights) * safe.sqrt(safe.inverse(model.variance, model.variance > 0))[:, None]
+    r = (
+        residual
+        * safe.sqrt(weights)
+        * safe.sqrt(safe.inverse(model.residual_variance, model.residual_variance > 0))[:, None]
+    )
     step = jnp.where(rows.valid[:, 1:] & rows.valid[:, :-1], r[:, 1:] - r[:, :-1], 0)
     r, ones = r[:, 1:], rows.valid[:, 1:].astype(r.dtype)
     auxiliary = Q.apply(lambda q: q[:, 1:]).between(ones, r * r)
@@ -139,7 +161,7 @@ def _diagnose(spec: Spec, model: Model, sums: list[Array]) -> Diagnostics:
 
     chi_squared_p = estimates.f_p_value(breusch_pagan / df, df, jnp.full_like(n, jnp.inf))
     tests = (steps / second, breusch_pagan, chi_squared_p, jarque_bera, jnp.exp(-jarque_bera / 2))
-    has_residuals = model.usable & (model.variance > 0)
+    has_residuals = model.usable & (model.residual_variance > 0)
     return Diagnostics._make([*(safe.or_nan(has_residuals, test) for test in tests), _condition_number(spec, model)])
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
-from jaxols.inference import sandwich
+from jaxols.inference import bandwidth, sandwich
 from jaxols.inference.basis import Meat
 from jaxols.runtime.chunks import map_fits
-from jaxols.runtime.context import cached_partial, is_traced
-from jaxols.solver.layout import Layout, RowLabels
+from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, largest, precision_for
+from jaxols.solver.layout import Layout, RowLabels, Scores
 from jaxols.solver.state import Solution
 
 
@@ -106,3 +106,39 @@ class NeweyWest:
             return map_fits(sandwich.driscoll_kraay_meat, solution, gram, times, columns=columns)
         gram = layout.total_in_order(cached_partial(sandwich.newey_west_terms, self.lags), solution, self.lags)
         return map_fits(cached_partial(sandwich.plain_meat, False), solution, gram, None, columns=columns)
+
+
+@dataclass(frozen=True)
+class AutoNeweyWest:
+    """As `NeweyWest`, with the lags that each fit's own residuals call for."""
+
+    rows: int = 0  # of the longest fit. Under a transform, the lags cannot be looked at, and this bounds them
+    name = "HAC"
+    needs = Needs.ORDER
+    lags = 0
+
+    def meat(self, layout: Layout, solution: Solution, labels: Sequence[RowLabels]) -> Meat:
+        columns = layout.spec.columns
+        series = cached_partial(bandwidth.summed_scores, layout.spec.intercept)
+        state = solution, layout.total(bandwidth.centring_terms, solution)
+        times = layout.cluster_gram(series, state, labels)[1] if labels else solution.design.nobs
+        pilot = map_fits(bandwidth.pilot_lags, times)
+        grams = self._bartlett_sums(layout, series, state, labels, pilot)
+        lags = map_fits(bandwidth.chosen_lags, times, pilot[0], grams)
+        (gram,) = self._bartlett_sums(layout, sandwich.scores, solution, labels, (lags,))
+        if labels:
+            meat = map_fits(sandwich.driscoll_kraay_meat, solution, gram, times, columns=columns)
+        else:
+            meat = map_fits(cached_partial(sandwich.plain_meat, False), solution, gram, None, columns=columns)
+        return meat._replace(lags=lags)
+
+    def _bartlett_sums(
+        self, layout: Layout, scores: Scores, state: Tree, labels: Sequence[RowLabels], lags: Sequence[Array]
+    ) -> list[Array]:
+        """One for each of the arrays of `lags`, of which the first is the longest."""
+        with precision_for(lags):
+            longest = self.rows if is_traced(lags) else largest(lags[0])
+        reach = max(7, 2 ** longest.bit_length() - 1)  # one of a few, as each is compiled
+        if labels:
+            return layout.cluster_gram(scores, state, labels, reach, lags)[:-1]
+        return layout.total_in_order(cached_partial(sandwich.own_lags_terms, scores, reach), (state, lags), reach)

@@ -41,6 +41,7 @@ class Estimates(NamedTuple):
     own_df: OptionalArray  # see Model.own_df
     p_value: OptionalArray = None  # (p, fits), if it was cheaper to compute at once
     discounted: Discounted | None = None
+    own_sigma: OptionalArray = None  # the σ of tests and intervals, if it is not `sigma`
 
     @property
     def df_resid(self) -> Array:
@@ -50,6 +51,14 @@ class Estimates(NamedTuple):
     def df_test(self) -> Array:
         return self.df_resid if self.own_df is None else self.own_df
 
+    @property
+    def sigma_test(self) -> Array:
+        return self.sigma if self.own_sigma is None else self.own_sigma
+
+
+def _sigma_for_user(model: Model, variance: Array) -> Array:
+    return safe.sqrt(variance) / model.response_scale * jnp.sqrt(1 / model.solution.design.weight_scale)
+
 
 def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
     """The estimates in the user's units, with NaN and a status for what a fit cannot tell."""
@@ -57,7 +66,7 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
     usable, df, rank = model.usable, model.df_resid, design.rank
     to_user = model.term_scale / model.response_scale
     errors, has_error = basis.standard_errors(model, basis.loadings(model, basis.unshifted_upper(spec, model)))
-    sigma = safe.sqrt(model.variance) / model.response_scale * jnp.sqrt(1 / design.weight_scale)
+    sigma = _sigma_for_user(model, model.residual_variance)
     explained = jnp.where(response.tss > response.rss, response.tss - response.rss, 0)
     ess_over_rss = jnp.where(rank == spec.intercept, 0, safe.divide(explained, response.rss))
 
@@ -90,6 +99,9 @@ def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
         status=status,
         log_weight=for_all(design.log_weight) if weighted else None,
         own_df=model.own_df,
+        own_sigma=None
+        if model.prior is None
+        else safe.or_nan(model.has_variance, _sigma_for_user(model, model.variance)),
     )
 
 
@@ -132,7 +144,7 @@ def goodness_of(intercept: bool, found: Estimates) -> Goodness:
     """The statistics of each fit that follow from its σ, its R² and its counts."""
     if found.discounted is not None:
         return _discounted_goodness(found)
-    per_fit = found._replace(coef=None, std_error=None, p_value=None, own_df=None)
+    per_fit = found._replace(coef=None, std_error=None, p_value=None, own_df=None, own_sigma=None)
     return map_fits(cached_partial(_goodness, intercept), per_fit)
 
 

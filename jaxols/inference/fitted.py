@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxols.inference.basis import Meat, Model, Units
+from jaxols.inference.basis import Meat, Model, Prior, Units
 from jaxols.inference.estimates import Estimates
 from jaxols.runtime.context import Array
 from jaxols.solver.deferred import LazySolution
@@ -17,11 +17,13 @@ class Fitted(NamedTuple):
     meat: Meat | None = None
     units: Units | None = None
     ready: dict[str, Array] | None = None  # on a device, some estimates with the fits first, which saves a dispatch
+    prior: Prior | None = None  # if the variances are moderated
 
     def model(self, spec: Spec) -> Model:
+        """All that inference needs, with the solution worked out if it was put off."""
         if self.state is None:
             raise AttributeError("rolling fits keep no covariance matrices; fit the window's rows to get one")
-        return Model(self.state.solved(spec), self.meat, self.units)
+        return Model(self.state.solved(spec), self.meat, self.units, self.prior)
 
     def with_estimates(self, estimates: Estimates) -> "Fitted":
         """The same fits with other `estimates`, and no copy of the old ones."""

@@ -1,7 +1,7 @@
 """Critical values, and the intervals that they give."""
 
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,21 @@ import numpy as np
 from jaxols.distributions import student
 from jaxols.runtime import safe
 from jaxols.runtime.chunks import map_fits
-from jaxols.runtime.context import Array, on_device, precision_for
+from jaxols.runtime.context import Array, numpy_for, on_device, precision_for
 
 
 class Prediction(NamedTuple):
+    """Predictions with their intervals.
+
+    Attributes:
+        fitted: the predicted value.
+        std_error: that of the fitted value, without the noise of a new observation.
+        low: the lower limit of the interval.
+        high: the upper limit.
+    """
+
     fitted: Array
-    std_error: Array  # of the fitted value
+    std_error: Array
     low: Array
     high: Array
 
@@ -59,7 +68,7 @@ def prediction(fitted: Array, error: Array, sigma: Array, critical: Array, weigh
     """Intervals for the mean, or for a new observation, whose variance is σ² / weight."""
     if kind not in ("confidence", "prediction"):
         raise ValueError(f"interval must be 'confidence', 'prediction' or None, not {kind!r}")
-    xp: Any = jnp if on_device(fitted) else np
+    xp = numpy_for(fitted)
     with precision_for(fitted), np.errstate(divide="ignore", invalid="ignore"):
         noise = sigma if weights is None else sigma / xp.sqrt(weights)
         width = error if kind == "confidence" else xp.hypot(error, noise)

@@ -18,7 +18,14 @@ from jaxols.solver.state import Limits, Rows, Spec
 
 
 class Test(NamedTuple):
-    """An F test for each fit."""
+    """An F test for each fit.
+
+    Attributes:
+        f_value: Wald's statistic, over `df_num`.
+        df_num: the number of restrictions.
+        df_den: the fit's `df_test`.
+        p_value: the chance of a larger F if the restrictions hold.
+    """
 
     f_value: Array
     df_num: Array
@@ -138,8 +145,12 @@ def covariance(spec: Spec, model: Model, std_error: Array) -> Array:
 
 def compare(larger: estimates.Estimates, smaller: estimates.Estimates) -> Test:
     """The classical F test between nested models of the same rows."""
-    df_num, df_den = (larger.rank - smaller.rank).astype(int), larger.df_resid
-    ratio = safe.divide(smaller.sigma, larger.sigma) ** 2
-    gain = jnp.maximum(ratio * (df_den + df_num) - df_den, 0)
+
+    def rss_over_variance(found: estimates.Estimates) -> Array:
+        return jnp.where(found.df_resid > 0, safe.divide(found.sigma, larger.sigma_test) ** 2 * found.df_resid, 0)
+
+    df_num, df_den = (larger.rank - smaller.rank).astype(int), larger.df_test
+    own = larger.df_resid if larger.own_sigma is None else rss_over_variance(larger)
+    gain = jnp.maximum(rss_over_variance(smaller) - own, 0)
     f = safe.or_nan((df_num > 0) & (larger.nobs == smaller.nobs), gain / jnp.maximum(df_num, 1))
     return Test(f, df_num, df_den, estimates.f_p_value(f, df_num, df_den))

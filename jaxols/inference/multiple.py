@@ -1,8 +1,10 @@
 """p-values adjusted for many tests."""
 
 import math
+from collections.abc import Hashable
 from numbers import Integral
-from typing import Any, Literal
+from types import ModuleType
+from typing import Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +12,13 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxols.runtime.context import Array, is_traced, on_device, precision_for
+from jaxols.runtime.context import Array, is_traced, numpy_for, precision_for
 from jaxols.runtime.intake.meanings import as_numbers, is_narrow_float
 from jaxols.runtime.outputs import OutputFormat
 
 METHODS = ("bh", "holm", "bonferroni")
+
+_Axis: TypeAlias = Hashable | list[Hashable]
 
 
 def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Literal["fits"] | None = "fits") -> Array:
@@ -27,13 +31,16 @@ def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Lit
             `fit.p_value` is, and each term is adjusted across all the fits. A `p` with one axis is one family,
             and so are the named dimensions of an xarray, but for one named "term".
 
+    Returns:
+        The adjusted p-values, as an array of the shape of `p`.
+
     >>> adjust_p([0.001, 0.02, np.nan, 0.5]).round(3).tolist()
     [0.003, 0.03, nan, 0.5]
     """
     values = as_numbers("p", p)
     output_format = OutputFormat.for_inputs(p if isinstance(p, jax.Array) else values, is_narrow_float(values.dtype))
     axes = _axes(_by_position(axis, getattr(p, "dims", ())), values.ndim)
-    xp: Any = jnp if on_device(values) else np
+    xp = numpy_for(values)
     with precision_for(values):
         values = values.astype(float)
         is_outside = (values < 0) | (values > 1)
@@ -46,7 +53,7 @@ def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Lit
     return output_format(adjusted(values, method, axes))
 
 
-def _by_position(axis: Any, dimensions: tuple[Any, ...]) -> Any:
+def _by_position(axis: _Axis, dimensions: tuple[Hashable, ...]) -> _Axis:
     """An xarray's dimensions may be named. By default, all but one named "term" make a family."""
     if dimensions and isinstance(axis, str) and axis == "fits" and not str(dimensions[-1]).startswith("dim_"):
         return tuple(i for i, name in enumerate(dimensions) if name != "term") or None
@@ -55,7 +62,7 @@ def _by_position(axis: Any, dimensions: tuple[Any, ...]) -> Any:
     return tuple(dimensions.index(one) if one in dimensions else one for one in given) if is_named else axis
 
 
-def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def _axes(axis: _Axis, ndim: int) -> tuple[int, ...]:
     if axis is None or (isinstance(axis, str) and axis == "fits"):
         return tuple(range(ndim if axis is None or ndim == 1 else ndim - 1))
     given = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
@@ -69,7 +76,7 @@ def adjusted(p: Array, method: str, axes: tuple[int, ...]) -> Array:
     """Floating-point p-values, adjusted in families that each span `axes`."""
     if not isinstance(method, str) or method.lower() not in METHODS:
         raise ValueError(f"the adjustment must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
-    xp: Any = jnp if on_device(p) else np  # NumPy sorts host arrays many times faster than XLA
+    xp = numpy_for(p)  # NumPy sorts host arrays many times faster than XLA
     others = p.ndim - len(axes)
     last = tuple(range(others, p.ndim))
     with precision_for(p):
@@ -79,14 +86,14 @@ def adjusted(p: Array, method: str, axes: tuple[int, ...]) -> Array:
         return xp.moveaxis(found.reshape(moved.shape), last, axes)
 
 
-def _adjust(xp: Any, p: Array, method: str) -> Array:
+def _adjust(xp: ModuleType, p: Array, method: str) -> Array:
     missing = xp.isnan(p)
     tests = (~missing).sum(-1, keepdims=True)
     if method == "bonferroni":
         return p * tests
     order = xp.argsort(p, axis=-1)  # NaN goes last
     ranked, rank = xp.take_along_axis(p, order, -1), xp.arange(1, p.shape[-1] + 1)
-    running_max: Any = np.maximum.accumulate if xp is np else lax.cummax
+    running_max = np.maximum.accumulate if xp is np else lax.cummax
     if method == "holm":
         adjusted = running_max(ranked * (tests - rank + 1), p.ndim - 1)
     else:

@@ -4,6 +4,7 @@ The conventions are those of R's sandwich package; docs/inference.md gives the f
 """
 
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import lax
@@ -11,9 +12,10 @@ from jax import lax
 from jaxols.inference import basis
 from jaxols.inference.basis import Meat
 from jaxols.runtime import safe
-from jaxols.runtime.context import Array, OptionalArray
+from jaxols.runtime.context import Array, OptionalArray, Tree
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block
+from jaxols.solver.layout import Scores
 from jaxols.solver.state import Rows, Solution
 
 _SHORT_RUN = 64
@@ -83,14 +85,40 @@ def _bartlett_gram(lags: int, block: Block) -> Array:
     return block.apply(moving_sum).gram(None)[0] / (lags + 1)
 
 
+def _own_bartlett_gram(reach: int, lags: Array, block: Block) -> Array:
+    """As `_bartlett_gram`, with each fit's own `lags`, up to `reach`. A run is the sum of one for each binary digit."""
+
+    def moving_sum(terms: Array) -> Array:
+        def delayed(values: Array, rows: int) -> Array:
+            return lax.pad(values, jnp.zeros((), values.dtype), ((0, 0, 0), (rows, -rows, 0), (0, 0, 0))[: terms.ndim])
+
+        length = (lags + 1).reshape(-1, *[1] * (terms.ndim - 1))
+        total = jnp.where(length & 1, terms, 0)
+        for digit in range(1, (reach + 1).bit_length()):
+            terms = terms + delayed(terms, 1 << digit - 1)
+            total = jnp.where(length >> digit & 1, terms + delayed(total, 1 << digit), total)
+        return total[:, reach:]
+
+    return block.apply(moving_sum).gram(None)[0] / (lags + 1)
+
+
+def own_lags_terms(scores: Scores, reach: int, rows: Rows, state: tuple[Tree, Sequence[Array]]) -> list[Array]:
+    """A Bartlett sum of `scores` for each of some arrays of lags, which follow the scores' own state."""
+    block = scores(rows, state[0])
+    return [_own_bartlett_gram(reach, lags, block) for lags in state[1]]
+
+
 def newey_west_terms(lags: int, rows: Rows, solution: Solution) -> Array:
     return _bartlett_gram(lags, scores(rows, solution))
 
 
-def cluster_terms(lags: int, clusters: Rows, _: None) -> list[Array]:
+def cluster_terms(lags: int, clusters: Rows, own_lags: Sequence[Array] | None) -> list[Array]:
     """The terms of `Layout.cluster_gram`, from rows that are the clusters' sums, as `total_in_order` gives them."""
     count = passes.row_count(clusters)[:, lags:].sum(1)
-    return [_bartlett_gram(lags, passes.masked(clusters.values, clusters.valid)), count]
+    block = passes.masked(clusters.values, clusters.valid)
+    if not own_lags:
+        return [_bartlett_gram(lags, block), count]
+    return [*(_own_bartlett_gram(lags, own, block) for own in own_lags), count]
 
 
 def _normalised(solution: Solution, gram: Array) -> Array:

@@ -22,10 +22,12 @@ class Status(IntEnum):
 
     @property
     def label(self) -> str:
+        """The name as tables show it, such as "too_few_rows"."""
         return self.name.lower()
 
     @property
     def meaning(self) -> str:
+        """A phrase that says what happened to the fit."""
         return _MEANINGS[self]
 
 

@@ -1,19 +1,19 @@
 """Fits that report nothing but their count of rows, and the reason."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxols.inference.fitted import Fitted
 from jaxols.inference.status import Status
+from jaxols.runtime.context import Array
 from jaxols.solver.state import Spec
 
 
 def withheld(spec: Spec, fitted: Fitted, which: np.ndarray, reason: Status) -> Fitted:
+    """`fitted`, with NaN for the results of the fits where `which` is true, and at least this status."""
     if not which.any():
         return fitted
     found = fitted.estimates
-    blank: dict[str, Any] = {
+    blank: dict[str, Array] = {
         name: np.where(which, np.nan, values)
         for name in ("coef", "std_error", "sigma", "r2", "ess_over_rss", "p_value")
         if (values := getattr(found, name)) is not None

@@ -157,10 +157,14 @@ class HostDense(HostLayout):
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         return self._total(cached_partial(dense.in_order, terms, reach), state, self._whole_length)
 
-    def cluster_gram(self, scores: Scores, state: Tree, labels: Sequence[Array], lags: int = 0) -> list[Array]:
+    def cluster_gram(
+        self, scores: Scores, state: Tree, labels: Sequence[Array], lags: int = 0, own_lags: Sequence[Array] = ()
+    ) -> list[Array]:
         codes, clusters = dense.cluster_codes(labels)
         codes = np.pad(codes, ((0, self._whole_length - self.rows), (0, 0)))
-        return self._total(cached_partial(dense.by_cluster, scores, clusters, lags), (state, codes), self._whole_length)
+        return self._total(
+            cached_partial(dense.by_cluster, scores, clusters, lags), (state, codes, *own_lags), self._whole_length
+        )
 
     def _operands(self) -> tuple[Operand, Operand, Operand | None]:
         return self.X, self.y, self.weights

@@ -1,7 +1,7 @@
 """The result of `ols`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -100,6 +100,9 @@ class Fit(Statistics):
     def _format(self) -> OutputFormat:  # type: ignore[override]
         sigma = self._leaves.estimates.sigma
         return OutputFormat.for_inputs(sigma, sigma.dtype == np.float32)
+
+    def _with_fitted(self, fitted: Fitted) -> Self:
+        return type(self)(self._spec, fitted, self._shape, self._format, self._notes)
 
     def __repr__(self) -> str:
         phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}"]
@@ -211,7 +214,7 @@ class Fit(Statistics):
             return fit._public(rows.map(linear.fitted_values, fit._model, 1))
         fitted, error = rows.map(linear.predict, fit._model, 6)
         weights = None if rows.weights is None else fit._per_fit("weights", rows.weights, 1)
-        sigma = fit._fitted.estimates.sigma
+        sigma = fit._fitted.estimates.sigma_test
         return fit._public(prediction(fitted, error, sigma, fit._critical(level), weights, interval))
 
     def augment(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Influence:

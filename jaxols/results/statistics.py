@@ -1,14 +1,14 @@
 """The named statistics that every kind of result has."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxols.estimators.moderation import moderated
 from jaxols.inference import estimates, linear
-from jaxols.inference.basis import Model
+from jaxols.inference.basis import Model, Prior
 from jaxols.inference.fitted import Fitted
 from jaxols.inference.intervals import critical_value, interval, t_value
 from jaxols.inference.multiple import adjusted
@@ -16,7 +16,7 @@ from jaxols.messages import counted
 from jaxols.results.lazy import lazy
 from jaxols.runtime import memory
 from jaxols.runtime.chunks import map_fits
-from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, on_device, precision_for
+from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, numpy_for, precision_for
 from jaxols.runtime.outputs import OutputFormat
 from jaxols.solver.state import Spec
 
@@ -28,6 +28,17 @@ PER_FIT = (
 
 
 class Contrast(NamedTuple):
+    """Estimates of linear functions of the coefficients.
+
+    Attributes:
+        coef: the estimate.
+        std_error: its standard error.
+        t_value: their ratio.
+        p_value: the two-sided p-value of the hypothesis that the function is 0.
+        conf_low: the lower confidence limit.
+        conf_high: the upper one.
+    """
+
     coef: Array
     std_error: Array
     t_value: Array
@@ -66,8 +77,7 @@ def _fits_first(shape: tuple[int, ...], array: Array) -> Array:
         return array[..., 0]
     array = array.T if array.ndim <= 2 else array.transpose(-1, *range(array.ndim - 1))
     if len(array) != math.prod(shape):
-        xp: Any = jnp if isinstance(array, jax.Array) else np
-        array = xp.broadcast_to(array, (math.prod(shape), *array.shape[1:]))
+        array = numpy_for(array).broadcast_to(array, (math.prod(shape), *array.shape[1:]))
     return array if len(shape) == 1 else array.reshape(shape + array.shape[1:])
 
 
@@ -84,14 +94,13 @@ class Statistics:
         traced = isinstance(fitted.estimates.sigma, jax.core.Tracer)
         self.__dict__.update(_spec=spec, _fitted=fitted, _shape=shape, _format=output_format, _traced=traced)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a fit is immutable, so {name!r} cannot be set")
 
     def _public(self, tree: Tree, output_format: OutputFormat | None = None) -> Tree:
         """Results as callers see them: the batch's axes first, and of the promised type."""
-        output_format = (
-            output_format or self._format
-        )  # which depends on the caller's x64 flag, so it comes before `precision_for`
+        # The format depends on the caller's x64 flag, so it is read before `precision_for`.
+        output_format = output_format or self._format
         if isinstance(tree, np.ndarray):
             return output_format(_fits_first(self._shape, tree))
         with precision_for(tree):
@@ -101,7 +110,7 @@ class Statistics:
         """As `_public`, for p-values."""
         return self._public(values, self._format.for_p_values(values))
 
-    def _public_tests(self, tests: Any) -> Any:
+    def _public_tests(self, tests: Tree) -> Tree:
         """As `_public`, for a named tuple of statistics and their p-values."""
         return tests._make(
             self._public_p(values) if name.endswith(("p_value", "_p")) else self._public(values)
@@ -138,7 +147,7 @@ class Statistics:
 
     @lazy
     def _overall(self) -> tuple[Array, Array]:
-        if self._fitted.meat is not None:
+        if self._fitted.meat is not None or self._fitted.prior is not None:
             test = map_fits(cached_partial(linear.test_terms_from, self._spec, int(self._spec.intercept)), self._model)
             return test.f_value, _with_wide_p_value(test).p_value
         f, slopes = self._goodness.f_value, self._fitted.estimates.rank - int(self._spec.intercept)
@@ -166,8 +175,64 @@ class Statistics:
     def _compared_with(self, smaller: estimates.Estimates) -> linear.Test:
         return _with_wide_p_value(map_fits(linear.compare, self._fitted.estimates, smaller))
 
+    def _with_fitted(self, fitted: Fitted) -> Self:
+        """The same kind of result, with other estimates."""
+        raise NotImplementedError
+
+    def moderate(self) -> Self:
+        """Shrink each fit's variance towards that of all the fits, by empirical Bayes, as limma's `eBayes` does.
+
+        Returns:
+            The same fits, in which every standard error, test, contrast and interval uses `var_post` on `df_test`
+            degrees of freedom. `sigma`, `r2` and the residuals stay each fit's own.
+        """
+        if self._fitted.state is None or self._fitted.estimates.discounted is not None:
+            raise ValueError("moderate needs fits of separate data, but windows share their rows")
+        return self._with_fitted(moderated(self._spec, self._fitted))
+
+    def _prior(self, name: str) -> Prior:
+        if self._fitted.prior is None:
+            raise AttributeError(f"only a moderated fit has {name}; call moderate() first")
+        return self._fitted.prior
+
+    def _of_batch(self, values: Array) -> Array:
+        """One number, unless batches that were moderated apart have been stacked, as `vmap` does."""
+        with precision_for(values):
+            if len(values) != 1 and (is_traced(values) or len(np.unique(values)) != 1):
+                return self._public(values)
+            return self._format(values[:1].reshape(()))[()]
+
+    @lazy
+    def df_prior(self) -> Array:
+        """The degrees of freedom that `moderate` gave its prior: infinite if the variances differ only by chance."""
+        return self._of_batch(self._prior("df_prior").df)
+
+    @lazy
+    def var_prior(self) -> Array:
+        """The variance that `moderate` shrank each fit's towards."""
+        sigma = self._prior("var_prior").sigma
+        with precision_for(sigma):
+            return self._of_batch(sigma * sigma)
+
+    @lazy
+    def var_post(self) -> Array:
+        """Each fit's variance after `moderate`: the mean of its own and the prior's, weighted by their df."""
+        self._prior("var_post")
+        sigma = self._fitted.estimates.sigma_test
+        with precision_for(sigma):
+            variance = sigma * sigma
+        return self._public(variance)
+
+    @lazy
+    def n_lags(self) -> Array:
+        """The number of lags that each fit chose under `HAC("auto")`."""
+        meat = self._fitted.meat
+        if meat is None or meat.lags is None:
+            raise AttributeError('only a fit with cov=HAC("auto") has n_lags')
+        return self._public(meat.lags)
+
     def p_adjusted(self, method: str = "bh") -> Array:
-        """`p_value`, adjusted for testing each term in all the fits. A NaN is not counted as a test.
+        """The p-values, (..., k), adjusted for testing each term in all the fits. A NaN is not counted as a test.
 
         `method` is "bh" (Benjamini-Hochberg), "holm" or "bonferroni".
         """
@@ -177,7 +242,7 @@ class Statistics:
         """The lower and upper confidence limits of each term, (..., k, 2)."""
         low, high = self._interval(level)
         with precision_for(low):
-            limits = (jnp if on_device(low) else np).stack([low, high], 1)
+            limits = numpy_for(low).stack([low, high], 1)
         return self._public(limits)
 
     @lazy
@@ -187,15 +252,17 @@ class Statistics:
 
     @lazy
     def std_error(self) -> Array:
+        """The standard errors of the coefficients, under the fit's covariance."""
         return self._per_term("std_error", self._fitted.estimates.std_error, self._format)
 
     @lazy
     def t_value(self) -> Array:
+        """Each coefficient over its standard error."""
         return self._public(t_value(self._fitted.estimates.coef, self._fitted.estimates.std_error))
 
     @lazy
     def p_value(self) -> Array:
-        """Two-sided, from the t distribution."""
+        """The two-sided p-value of each coefficient, from the t distribution on `df_test` degrees of freedom."""
         return self._per_term("p_value", self._p_value, self._format.for_p_values(self._p_value))
 
     @lazy
@@ -206,22 +273,24 @@ class Statistics:
 
     @lazy
     def nobs(self) -> Array:
-        """The rows used: complete, and with a positive weight."""
+        """The number of rows that each fit used: those that are complete and have a positive weight."""
         return self._public(self._fitted.estimates.nobs)
 
     @lazy
     def rank(self) -> Array:
+        """The number of terms that each fit estimated, with any absorbed effects."""
         return self._public(self._fitted.estimates.rank)
 
     @lazy
     def df_resid(self) -> Array:
+        """The residual degrees of freedom, `nobs` − `rank`."""
         return self._public(self._goodness.df_resid)
 
     @lazy
     def df_test(self) -> Array:
         """The degrees of freedom of tests and intervals: `df_resid`, or the fewest clusters or times − 1.
 
-        With a `halflife` they are the effective rows − `rank`, which is seldom a whole number.
+        With a `halflife` they are the effective rows − `rank`, and after `moderate` they include the prior's.
         """
         return self._public(self._df_test)
 
@@ -232,15 +301,17 @@ class Statistics:
 
     @lazy
     def sigma(self) -> Array:
+        """The residual standard error, √(`rss` / `df_resid`)."""
         return self._public(self._fitted.estimates.sigma)
 
     @lazy
     def r2(self) -> Array:
-        """About the weighted mean, or about 0 without an intercept."""
+        """The share of the variation that is explained: about the weighted mean, or about 0 without an intercept."""
         return self._public(self._fitted.estimates.r2)
 
     @lazy
     def adj_r2(self) -> Array:
+        """R², adjusted for the number of terms."""
         return self._public(self._goodness.adj_r2)
 
     @lazy
@@ -250,18 +321,22 @@ class Statistics:
 
     @lazy
     def f_p_value(self) -> Array:
+        """The p-value of `f_value`."""
         return self._public_p(self._overall[1])
 
     @lazy
     def loglik(self) -> Array:
+        """The maximised log-likelihood under normal errors."""
         return self._public(self._goodness.loglik)
 
     @lazy
     def aic(self) -> Array:
+        """Akaike's information criterion. As in R, σ counts as a parameter."""
         return self._public(self._goodness.aic)
 
     @lazy
     def bic(self) -> Array:
+        """The Bayesian information criterion. As in R, σ counts as a parameter."""
         return self._public(self._goodness.bic)
 
     @lazy
