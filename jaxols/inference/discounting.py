@@ -55,18 +55,37 @@ def _f_value(spec: Spec, solution: Solution, shape: Array, variance: Array) -> A
     return safe.or_nan(count > 0, safe.divide(-left, count * variance))
 
 
-def estimate_discounted(spec: Spec, model: Model, sums: DecaySums) -> Estimates:
-    """As `estimate`, where the solution's weights include the decay."""
+class _Spread(NamedTuple):
+    shape: Array  # AM, on the orthonormal design
+    freedom: Array  # Σλ − tr AM
+    has_sigma: Array
+    variance: Array
+    df: Array
+
+
+def _spread(model: Model, sums: DecaySums) -> _Spread:
     design, response, _ = model.solution
     inverse = basis.inverse_lengths(design)
-    shape = sums.gram * inverse[:, None] * inverse[None]  # AM, on the orthonormal design
+    shape = sums.gram * inverse[:, None] * inverse[None]
     freedom = sums.decay - small.total(small.diagonal(shape))
     has_sigma = model.usable & (model.df_resid > 0) & (freedom > _LEAST_FREEDOM * sums.decay)
     variance = response.rss * safe.inverse(freedom, has_sigma)
     effective_rows = sums.decay**2 * safe.inverse(sums.squared_decay, sums.squared_decay > 0)
     df = jnp.where(has_sigma, jnp.maximum(effective_rows - design.rank, 0), 0)
+    return _Spread(shape, freedom, has_sigma, variance, df)
 
-    found = estimate(spec, False, model._replace(meat=Meat(shape * variance, df=df)))
+
+def discounted_model(model: Model, sums: DecaySums) -> Model:
+    """The model with the covariance and degrees of freedom of a fit whose weights include the decay."""
+    spread = _spread(model, sums)
+    return model._replace(meat=Meat(spread.shape * spread.variance, df=spread.df))
+
+
+def estimate_discounted(spec: Spec, model: Model, sums: DecaySums) -> Estimates:
+    """As `estimate`, where the solution's weights include the decay."""
+    design, response, _ = model.solution
+    shape, freedom, has_sigma, variance, df = _spread(model, sums)
+    found = estimate(spec, False, discounted_model(model, sums))
     to_user = jnp.sqrt(1 / design.weight_scale) / model.response_scale
     total_freedom = sums.decay - shape[0, 0] if spec.intercept else sums.decay
     discounted = Discounted(

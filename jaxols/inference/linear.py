@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxols.inference import basis, estimates
 from jaxols.inference.basis import Model
-from jaxols.runtime import safe
+from jaxols.runtime import safe, unrolling
 from jaxols.runtime.context import Array
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Columns
@@ -105,7 +105,7 @@ def _wald(spec: Spec, model: Model, a: Array, gaps: Array, wanted: Array, estima
 
     # The same hypothesis with orthogonal loadings, so that only the covariance's own conditioning matters.
     a = jnp.broadcast_to(a, (*a.shape[:2], gaps.shape[-1]))
-    a, gaps = lax.fori_loop(0, 2, lambda _, state: decorrelate(state[0], state[1], None)[:2], (a, gaps))
+    a, gaps = unrolling.loop(2, lambda _, state: decorrelate(state[0], state[1], None)[:2], (a, gaps))
     a, gaps, variances, growth = decorrelate(a, gaps, None if model.meat is None else model.meat.matrix)
     f = small.total(gaps**2 * safe.inverse(variances, variances > 0)) * safe.inverse(count, count > 0)
     if model.meat is None:

@@ -18,6 +18,7 @@ from jaxols.inference.intervals import prediction
 from jaxols.inference.linear import Test
 from jaxols.layouts.dense import Batch
 from jaxols.messages import counted
+from jaxols.results import permuting
 from jaxols.results.description import Notes, column_name, times_in, what_was_found
 from jaxols.results.lazy import lazy
 from jaxols.results.statistics import Contrast, Statistics, check_restrictions
@@ -193,11 +194,14 @@ class Fit(Statistics):
             layout = batching.layout_beside(self._spec, Batch(X, y, weights), shape, fit._fitted)
         return _Rows(layout, fit, data.rows, data.weights)
 
-    def _against_own(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> tuple[_Rows, Model]:
-        """The rows that were fitted, and the model without any fit that they turn out not to belong to."""
+    def _own_data(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> inputs.Data:
         if self._notes.weighted and weights is None:
             raise ValueError("the weights are missing: this fit was made with weights, so pass them after X and y")
-        rows = self._against(inputs.read(X, y, weights), weighted=True)
+        return inputs.read(X, y, weights)
+
+    def _against_own(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> tuple[_Rows, Model]:
+        """The rows that were fitted, and the model without any fit that they turn out not to belong to."""
+        rows = self._against(self._own_data(X, y, weights), weighted=True)
         return rows, diagnostics.model_of_own_rows(rows.layout, rows.fit._model)
 
     def predict(
@@ -226,6 +230,39 @@ class Fit(Statistics):
         """Tests of the residuals, and the condition number, for the data that was fitted. Other data is refused."""
         rows, model = self._against_own(X, y, weights)
         return rows.fit._public_tests(diagnostics.diagnose(rows.layout, model))
+
+    def permute(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        term: int | str,
+        permutations: int = 1000,
+        seed: int = 0,
+        blocks: ArrayLike | None = None,
+        flip_signs: bool | None = None,
+        progress: bool = True,
+    ) -> permuting.Permuted:
+        """Test one term by permutation, by Freedman and Lane's method, for responses that share a design.
+
+        Args:
+            X, y, weights: the data that was fitted. Other data is refused.
+            term: its position in `coef`, where the intercept is 0; or the name of a column of X.
+            permutations: how many times the residuals from the other terms are rearranged.
+            seed: of the permutations. The same seed gives the same p-values on any device.
+            blocks: (n,) labels. Rows are exchanged only within blocks; with `flip_signs`, whole blocks are flipped.
+            flip_signs: flip the residuals' signs, and move no rows. That is the default only for the intercept.
+            progress: whether long work shows a bar, in a terminal or a notebook.
+
+        Returns:
+            NumPy arrays with the batch's shape: `p_value`, and `p_adjusted`, which is family-wise over the responses.
+        """
+        data = self._own_data(X, y, weights)
+        self._check_columns(data)
+        options = permuting.Options(permutations, seed, flip_signs, progress)
+        found = permuting.of_arrays(self._fitted, self._spec.intercept, self._notes.names, data, term, blocks, options)
+        return permuting.Permuted(*(array.reshape(self._shape) for array in found))
 
 
 def _unpickled(static: tuple[Spec, Notes], leaves: Fitted) -> Fit:
