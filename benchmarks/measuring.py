@@ -66,13 +66,16 @@ def race(**contestants):
 
 
 def agree(ours, theirs, tolerance=1e-6):
-    """Whether the peer's arrays, which may be fewer, equal ours wherever both have a value."""
+    """Whether the peer's arrays, which may be fewer, equal ours.
+
+    We must have a value wherever the peer has one, but for what the job masks as having no right answer.
+    """
     for a, b in zip(ours, theirs, strict=False):
+        masked = np.ma.getmaskarray(a)[: len(b)] if np.ma.isMaskedArray(a) else False
         a, b = np.asarray(a, float)[: len(b)], np.asarray(b, float)
-        both = np.isfinite(a) & np.isfinite(b) if a.shape == b.shape else None
-        if both is None or both.sum() < 0.9 * np.isfinite(b).sum() or not both.any():
+        if a.shape != b.shape or not (known := np.isfinite(b) & ~np.asarray(masked)).any():
             return False
-        if not np.allclose(a[both], b[both], tolerance, tolerance * np.median(np.abs(b[both])) + 1e-12):
+        if not np.allclose(a[known], b[known], tolerance, tolerance * np.median(np.abs(b[known])) + 1e-12):
             return False
     return True
 

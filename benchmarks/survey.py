@@ -77,9 +77,11 @@ def tables(rng):
         yield processes.command_line(f"command line, csv {size}", path, formula, names)
 
 
-def _whole_fits(result):
-    """Without the fits that dropped a term, for which a peer has some other answer."""
-    return [np.where(np.isnan(result[0]).any(-1, keepdims=True), np.nan, array) for array in result[:2]]
+def _determined(job, result, groups=None):
+    """Coefficients and errors, masked in the groups that were made collinear, where a peer has some other answer."""
+    groups = np.arange(len(result[0])) if groups is None else np.asarray(groups)
+    is_collinear = (groups % 100 == 0) if "collinear" in job else np.zeros(len(groups), bool)
+    return [np.ma.array(array, mask=np.broadcast_to(is_collinear[:, None], array.shape)) for array in result[:2]]
 
 
 def _twins(layout, clean, twins, row):
@@ -95,7 +97,7 @@ def untidy(rng):
 
     def dense(job, arrays):
         peer = {"NumPy": partial(peers.numpy_untidy, peers.with_ones(arrays[0]), arrays[1])}
-        return compare(job, jobs.ols(*arrays), peer, data.read_once(*arrays), _whole_fits, 1e-4)
+        return compare(job, jobs.ols(*arrays), peer, data.read_once(*arrays), partial(_determined, job), 1e-4)
 
     rows, terms = _draw(rng, 30, 300), _draw(rng, 3, 7)
     X, y = data.batch(rng, 2_000_000 // rows, rows, terms)
@@ -120,14 +122,21 @@ def untidy(rng):
         peer = {"polars-ds": peers.polars_ds(lambda: design(table).drop_nulls(), regressors)}
         read = table.select(pl.selectors.numeric()).sum
         return compare(
-            job, jobs.tidy(formula, table, "g"), peer, read, lambda r: _whole_fits(jobs.tidy_answer(r)), 1e-4
+            job, jobs.tidy(formula, table, "g"), peer, read, lambda r: _determined(job, jobs.tidy_answer(r)), 1e-4
         )
 
     def windows(job, table):
         options = {"min_periods": 20, "null_policy": "drop_window"}
         peer = {"polars-ols": peers.polars_rolling(table, names, window, "g", **options)}
         ours = jobs.rolling(formula, table, by="g", window=window, min_obs=20)
-        return compare(job, ours, peer, table.select(pl.selectors.numeric()).sum, _whole_fits, 1e-4)
+        return compare(
+            job,
+            ours,
+            peer,
+            table.select(pl.selectors.numeric()).sum,
+            partial(_determined, job, groups=table["g"]),
+            1e-4,
+        )
 
     size = f"{rows:,} rows, {count:,} groups, {terms} terms"
     yield from _twins(f"groups: {size}", table, twins, groups)
