@@ -74,11 +74,15 @@ def _cell_kernel(spec: Spec, weighted: bool, scores: Terms, chunk: _Chunk, state
     return _add_up(block.reshape(cell.size, -1).T, cell.reshape(-1))
 
 
-def gram_of_cells(spec: Spec, fits: int, fit: np.ndarray, sums: np.ndarray, lags: int) -> list[np.ndarray]:
+def gram_of_cells(
+    spec: Spec, fits: int, fit: np.ndarray, sums: np.ndarray, lags: int, own_lags: Sequence[Array]
+) -> list[np.ndarray]:
     """`Layout.cluster_gram`, from the fits and sums (p, cells) of cells in the order of their labels."""
     cell_spec = spec._replace(intercept=False, rounding=(0.0,) * len(sums))
     cells, terms = (cell_spec, ArraySource(sums), Labels(fit, fits)), cached_partial(cluster_terms, lags)
-    return Grouped.in_order(*cells).total_in_order(terms, None, lags) if lags else Grouped.of(*cells).total(terms, None)
+    if lags:
+        return Grouped.in_order(*cells).total_in_order(terms, own_lags, lags)
+    return Grouped.of(*cells).total(terms, None)
 
 
 def sorter(spec: Spec, source: Source, groups: Labels) -> Callable[[], list[Runs]]:
@@ -216,9 +220,11 @@ class Grouped(HostLayout):
 
         return fit, first, trees.collect(self._visit(work, [runs]), len(fit), add=True)
 
-    def cluster_gram(self, scores: Scores, state: Tree, labels: Sequence[Labels], lags: int = 0) -> list[Array]:
+    def cluster_gram(
+        self, scores: Scores, state: Tree, labels: Sequence[Labels], lags: int = 0, own_lags: Sequence[Array] = ()
+    ) -> list[Array]:
         fit, _, sums = self.cluster_sums(scores, state, labels)
-        return gram_of_cells(self.spec, self.fits, fit, sums, lags)
+        return gram_of_cells(self.spec, self.fits, fit, sums, lags, own_lags)
 
     def _visit(
         self, work: Callable[[Tiles, np.ndarray, _Chunk], Any], blocks: list[Runs], reach: int | None = None

@@ -78,14 +78,18 @@ class Layout(Protocol):
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         """As `total`, with each fit's valid rows in order, without gaps, and `reach` invalid ones after them.
 
-        The first `reach` rows of each tile are those before it, and must not be counted again.
+        The first `reach` rows of each tile are those before it, and must not be counted again. The sum must be one
+        over pairs of rows that are at most `reach` apart, so that it can be found in pieces.
         """
 
-    def cluster_gram(self, scores: Scores, state: Tree, labels: Sequence[RowLabels], lags: int = 0) -> list[Array]:
+    def cluster_gram(
+        self, scores: Scores, state: Tree, labels: Sequence[RowLabels], lags: int = 0, own_lags: Sequence[Array] = ()
+    ) -> list[Array]:
         """Σ ssᵀ over the sums s of `scores` in each cluster, and the number of clusters with a valid row.
 
         A cluster is a fit's rows that agree on all of `labels`. With `lags`, clusters that are so near in the order
-        of their labels are correlated too, with Bartlett's weights.
+        of their labels are correlated too, with Bartlett's weights. `own_lags` are some arrays of each fit's own
+        lags, at most `lags`, and then there is a Σ ssᵀ for each array.
         """
 
     def map_rows(self, terms: Terms, state: Tree) -> Tree:

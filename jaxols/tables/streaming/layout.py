@@ -80,14 +80,16 @@ class StreamedLayout(HostLayout):
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
         refuse("the order of rows")
 
-    def cluster_gram(self, scores: Scores, state: Tree, labels: Sequence[str], lags: int = 0) -> list[np.ndarray]:
+    def cluster_gram(
+        self, scores: Scores, state: Tree, labels: Sequence[str], lags: int = 0, own_lags: Sequence[np.ndarray] = ()
+    ) -> list[np.ndarray]:
         held: list[tuple[pa.Table, np.ndarray]] = []
         for part in self._parts.map(workers.cluster_sums, (self._plan, scores, state, tuple(labels))):
             held += [part] if len(part[0]) or not held else []
             if sum(len(cells) for cells, _ in held[1:]) > len(held[0][0]):
                 held = [_same_cells_added(held)]
         cells, sums = _same_cells_added(held)
-        return gram_of_cells(self.spec, self.fits, cells[0].to_numpy(), sums, lags)
+        return gram_of_cells(self.spec, self.fits, cells[0].to_numpy(), sums, lags, own_lags)
 
 
 def _same_cells_added(parts: list[tuple[pa.Table, np.ndarray]]) -> tuple[pa.Table, np.ndarray]:
