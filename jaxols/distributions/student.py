@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from jaxols.runtime import floats
 from jaxols.runtime.context import usual_promotion
 
 _SERIES_TERMS = 12
@@ -61,7 +62,7 @@ def _log_tail_and_slope(t: Array, df: Array) -> tuple[Array, Array]:
     rest. Both parts are divided by x^a, so that neither underflows.
     """
     a, ratio = df / 2, t * lax.rsqrt(df)
-    cap = math.sqrt(jnp.finfo(t.dtype).max) / 4
+    cap = math.sqrt(floats.range_of(t.dtype).max) / 4
     capped = jnp.minimum(ratio, cap)
     x = 1 / (1 + capped * capped)
     is_capped = ratio > cap
@@ -133,7 +134,8 @@ def quantile(level: Array, df: Array) -> Array:
     tail = jnp.minimum(level, 1 - level)
     inside = (tail > 0) & (tail < 0.5)
     bounded, safe_tail = _bounded(df), jnp.where(inside, tail, 0.25)
-    target, largest = jnp.log(2 * safe_tail), jnp.finfo(df.dtype).max / 4
+    target = jnp.log(2 * safe_tail)
+    largest = floats.range_of(df.dtype).max / 4
     exponent = ndtri(safe_tail) ** 2 / jnp.maximum(bounded - 0.5, bounded / 2)
     guess = jnp.sqrt(bounded * jnp.expm1(jnp.minimum(exponent, jnp.log(largest) / 2)))
 

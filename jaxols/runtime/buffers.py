@@ -7,9 +7,7 @@ import threading
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxols.runtime.context import (
-    platform,
-)
+from jaxols.runtime.context import platform
 from jaxols.runtime.counting import ceil_div
 from jaxols.runtime.memory import require
 
@@ -18,6 +16,7 @@ _thread = threading.local()
 
 
 def chunk_bytes() -> int:
+    """About how much host data goes to the device at a time."""
     return 2**22 if platform() == "cpu" else 2**26
 
 

@@ -6,7 +6,6 @@ on an accelerator one thread's copy overlaps another's computation.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -61,7 +60,8 @@ def run(kernel: Callable[..., Tree], *arguments: Tree) -> Tree:
 
 def transposed(matrix: np.ndarray) -> np.ndarray:
     """A copy of matrix.T. NumPy would go through the whole matrix once for each entry of its short axis."""
-    result, axis = np.empty(matrix.shape[::-1], matrix.dtype), int(matrix.shape[0] < matrix.shape[1])
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    axis = int(matrix.shape[0] < matrix.shape[1])
     for span in spans(matrix.shape[axis], 2**11):
         result[(span, ...) if axis else (..., span)] = matrix[(..., span) if axis else span].T
     return result
@@ -81,15 +81,13 @@ def map_fits(function: Callable[..., Tree], *trees: Tree, columns: int | None = 
     if fits == 1:
         return run(function, *trees)
     values = sum(math.prod(leaf.shape[:-1]) for leaf in leaves if leaf.shape[-1] != 1)
-    # Fits are the inner loop, so a chunk needs enough of them to fill vectors, even if the cache overflows.
-    length = max(
-        chunk_length(fits, (16 if values < 200 else 32) * values),
-        min(32, chunk_length(fits, 4 * values if fits <= 8 else values // 4)),
-    )
-
+    length = chunk_length(fits, (16 if values < 200 else 32) * values)
+    if platform() == "cpu":
+        # Fits are the inner loop, so a chunk needs enough of them to fill vectors, even if the cache overflows.
+        length = max(length, min(32, chunk_length(fits, 4 * values if fits <= 8 else values // 4)))
     length += _STAGGER if length >= 2**10 else 0
 
-    def work(span: slice) -> tuple[slice, Any]:
+    def work(span: slice) -> tuple[slice, Tree]:
         return span, run(function, *take_fits(trees, span, length))
 
     if fits <= length:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.runtime import switches
+from jaxols.runtime.exhaustion import raise_if_device_is_full
 from jaxols.runtime.forks import check_not_forked
 
 Array: TypeAlias = Any
@@ -24,6 +25,9 @@ OptionalArray: TypeAlias = Any
 Tree: TypeAlias = Any
 """A pytree of arrays. Per-fit trees hold the fits on the last axis; a length of 1 there is shared by all."""
 
+Device: TypeAlias = Any
+"""A `jax.Device`, which JAX does not export as a type."""
+
 _enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64  # type: ignore[attr-defined]
 
 
@@ -31,7 +35,7 @@ def x64_enabled() -> bool:
     return bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
 
 
-def _holds(kind: Any, tree: Tree) -> bool:
+def _holds(kind: type, tree: Tree) -> bool:
     for leaf in jax.tree_util.tree_leaves(tree):  # noqa: SIM110 (a generator would double the cost)
         if type(leaf) is not np.ndarray and isinstance(leaf, kind):
             return True
@@ -74,24 +78,30 @@ def _is_strict() -> bool:
 
 
 class eager_x64(AbstractContextManager[None]):
-    """Compute now and with float64 available, whatever the caller's flag and transforms. Per thread."""
+    """Compute now and with float64 available, whatever the caller's flag and transforms. Per thread.
+
+    All eager work passes through this, so it is also where a device that is full is reported.
+    """
 
     def __enter__(self) -> None:
-        self._precision, self._now = _enable_x64(True), jax.core.eval_context()
+        self._precision = _enable_x64(True)
+        self._now = jax.core.eval_context()
         self._precision.__enter__()
         self._now.__enter__()
         self._promotion = usual_promotion() if _is_strict() else None
         if self._promotion:
             self._promotion.__enter__()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if self._promotion:
             self._promotion.__exit__(None, None, None)
         self._now.__exit__(None, None, None)
         self._precision.__exit__(None, None, None)
+        if error is not None:
+            raise_if_device_is_full(error)
 
 
-def precision_for(tree: Tree) -> AbstractContextManager[Any]:
+def precision_for(tree: Tree) -> AbstractContextManager[None]:
     """The context for work on `tree`. Under a caller's transform, switching x64 on is unreliable."""
     if not on_device(tree):
         return eager_x64()
@@ -99,7 +109,7 @@ def precision_for(tree: Tree) -> AbstractContextManager[Any]:
     return usual_promotion() if is_traced(tree) else eager_x64()
 
 
-def chosen_device() -> Any:
+def chosen_device() -> Device | str | None:
     """The device or platform that the caller chose with `jax.default_device`, if any."""
     return jax.config.jax_default_device  # type: ignore[attr-defined]
 

@@ -9,11 +9,16 @@ import jax
 import numpy as np
 
 from jaxols.runtime.context import Array, Tree, is_traced, on_device, precision_for, x64_enabled
+from jaxols.runtime.exhaustion import raise_if_device_is_full
 from jaxols.runtime.forks import check_not_forked
 
 
 def read_only(array: Array) -> np.ndarray:
-    view = np.asarray(array).view()
+    try:
+        view = np.asarray(array).view()
+    except (RuntimeError, ValueError) as error:  # a program fails only when its result is fetched
+        raise_if_device_is_full(error)
+        raise
     view.flags.writeable = False
     return view
 

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, wraps
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ _MOST_VALUES = 2**12
 @dataclass
 class Packed:
     values: Array  # float64, which holds any count exactly
-    structure: Any = field(metadata={"static": True})
+    structure: jax.tree_util.PyTreeDef = field(metadata={"static": True})
     places: tuple[tuple[int, int, tuple[int, ...], np.dtype], ...] = field(metadata={"static": True})
 
     def unpacked(self) -> Tree:

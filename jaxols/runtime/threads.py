@@ -6,13 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
-from jaxols.runtime.context import (
-    chosen_device,
-)
+from jaxols.runtime.context import Device, chosen_device
 from jaxols.runtime.forks import check_not_forked
 
 Job = TypeVar("Job")
@@ -50,7 +48,7 @@ def in_parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[
     return _pool().map(partial(_on_device, chosen_device(), work), jobs)
 
 
-def _on_device(device: Any, work: Callable[[Job], Result], job: Job) -> Result:
+def _on_device(device: Device | str | None, work: Callable[[Job], Result], job: Job) -> Result:
     with jax.default_device(device):
         return work(job)
 

@@ -1,15 +1,12 @@
 """Takes apart and joins per-fit trees: pytrees of host arrays that have the fits on their last axis."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxols.runtime.buffers import allocate
-from jaxols.runtime.context import (
-    Tree,
-)
+from jaxols.runtime.context import Tree
 
 
 def padded(leaf: np.ndarray, length: int) -> np.ndarray:
@@ -37,7 +34,9 @@ def trimmed(tree: Tree, fits: int) -> Tree:
     return tree if fits == 1 else jax.tree.map(lambda leaf: leaf[..., :fits], tree)
 
 
-def collect(parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bool = False, fill: Any = None) -> Tree:
+def collect(
+    parts: Iterable[tuple[slice | np.ndarray, Tree]], fits: int, add: bool = False, fill: float | None = None
+) -> Tree:
     """Join (which fits, padded results) pairs into one per-fit tree, adding them up if `add`."""
     joined: list[np.ndarray] = []
     for which, part in parts:

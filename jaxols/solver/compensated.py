@@ -6,7 +6,9 @@ Every product here is exact or only feeds a low part, so fused multiply-adds can
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+
+from jaxols.runtime import floats
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -16,8 +18,7 @@ def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def _halves(a: Array) -> tuple[Array, Array]:
-    info = jnp.finfo(a.dtype)
-    high = lax.reduce_precision(a, info.nexp, (info.nmant - 1) // 2)
+    high = floats.shortened(a, (jnp.finfo(a.dtype).nmant - 1) // 2)
     return high, a - high
 
 
@@ -70,5 +71,5 @@ def paired_product(a: Array, a_low: Array, grid: Array, b: Array, b_low: Array) 
 
 def power_of_two(x: Array) -> Array:
     """The power of two nearest to `x`, within the range where it and its inverse are normal numbers."""
-    info = jnp.finfo(x.dtype)
-    return lax.reduce_precision(jnp.clip(x, 2 * info.tiny, 0.5 / info.tiny), info.nexp, 0)
+    tiny = floats.range_of(x.dtype).tiny
+    return floats.shortened(jnp.clip(x, 2 * tiny, 0.5 / tiny), 0)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxols.runtime import floats
 from jaxols.solver import passes, small, updates
 from jaxols.solver.compensated import power_of_two
 from jaxols.solver.state import ALIASED, FirstPass, Rows, Scaling, Solution, Spec, Todo
@@ -23,7 +24,7 @@ def _without(X: Array, aliased: Array) -> Array:
 
 
 def _unit_inverse(R: Array) -> Array:
-    pivots = jnp.where(jnp.abs(jnp.diag(R)) > jnp.finfo(R.dtype).tiny ** 0.25, jnp.diag(R), jnp.inf)
+    pivots = jnp.where(jnp.abs(jnp.diag(R)) > floats.range_of(R.dtype).tiny ** 0.25, jnp.diag(R), jnp.inf)
     return solve_triangular(R / pivots[:, None], jnp.eye(len(R), dtype=R.dtype), unit_diagonal=True)
 
 

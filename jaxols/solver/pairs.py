@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 
+from jaxols.runtime import floats
 from jaxols.runtime.context import Array
 from jaxols.solver.compensated import two_product, two_sum
 
@@ -55,7 +55,6 @@ def scaled(a: Pair, factor: Array) -> Pair:
 def over(a: Pair, b: Pair, inverse: Array) -> Pair:
     """a / b, given about 1 / b. It is 0 where that `inverse` is."""
     # Rounding it to fewer bits keeps this product out of any fused multiply-add, which would use all of its bits.
-    info = jnp.finfo(inverse.dtype)
-    quotient = lax.reduce_precision(a.high * inverse, info.nexp, info.nmant - 1)
+    quotient = floats.shortened(a.high * inverse, jnp.finfo(inverse.dtype).nmant - 1)
     back = scaled(b, quotient)
     return Pair(quotient, ((a.high - back.high) + (a.low - back.low)) * inverse)

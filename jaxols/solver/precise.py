@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.runtime import unrolling
+from jaxols.runtime import floats, unrolling
 from jaxols.runtime.context import Array, OptionalArray
 from jaxols.runtime.counting import ceil_div
 from jaxols.solver import pairs, small, updates
@@ -35,7 +35,7 @@ class PairLimits(NamedTuple):
 
     @classmethod
     def of(cls, dtype: np.dtype) -> "PairLimits":
-        if dtype == np.float32:
+        if dtype == np.float32 or floats.is_emulated(dtype):
             return cls(least_square=1e-36, least_norm=1e-18, most_norm=1e30, usable=1e12, trusted=1e8, off_centre=0)
         return cls(least_square=1e-200, least_norm=1e-160, most_norm=1e280, usable=1e29, trusted=1e20, off_centre=1e8)
 
