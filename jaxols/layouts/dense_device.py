@@ -3,13 +3,15 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxols.layouts import dense
+from jaxols.layouts import dense, device_passes
 from jaxols.layouts.dense import Batch
+from jaxols.layouts.device_rows import DeviceRows
 from jaxols.runtime.context import (
     Array,
     Tree,
@@ -18,28 +20,26 @@ from jaxols.runtime.context import (
     is_partitioned,
     is_traced,
     largest,
+    on_device,
     precision_for,
+    usual_promotion,
 )
 from jaxols.runtime.unrolling import FEWEST_FITS, QUICK_COLUMNS
-from jaxols.solver import derivative, passes, small
-from jaxols.solver.blocks import cross
+from jaxols.solver import derivative, small
 from jaxols.solver.deferred import Unfactored
 from jaxols.solver.layout import Layout, Result, Scores, Start, Step, Terms, Then
-from jaxols.solver.state import FirstPass, Rows, Scaling, Solution, Spec, Sums, Todo
+from jaxols.solver.state import FirstPass, Scaling, Solution, Todo
 
-_PIECES = 32  # later passes copy what they read, so they take this share of a large batch at a time
-_SMALL = 2**19  # values: a piece need not be smaller than this
+_Program: TypeAlias = Callable[[Layout, Tree, Tree], Tree]
+
+_STATE_SHARE = 6  # the fits that are being solved may take one part in so many of the batch's memory
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class DeviceDense:
-    batch: Batch
-    spec: Spec = field(metadata={"static": True})
+class DeviceDense(DeviceRows):
     row_axes: tuple[Hashable, ...] = field(default=(), metadata={"static": True})
     """Inside `shard_map`, the mesh axes that rows are spread over."""
-    index: Array | None = None
-    """The fits of `batch` that this layout stands for, if not all."""
     in_one_program: bool = field(default=False, metadata={"static": True})
     host = None
 
@@ -51,16 +51,22 @@ class DeviceDense:
     def weighted(self) -> bool:
         return self.batch.weights is not None
 
-    @property
-    def fits(self) -> int:
-        sizes = {len(array) for array in jax.tree.leaves(self.batch)} - {1}
-        return sizes.pop() if sizes else 1
-
     def run(self, program: Callable[[Layout, Tree, Tree], Result], labels: Tree, per_fit: Tree) -> Result:
-        return program(self, labels, per_fit)
+        if not self.in_one_program or self.fits_at_once() >= self.fits:
+            return program(self, labels, per_fit)
+        return _in_parts(program, self, jax.tree.map(_as_small_integers, labels), per_fit)
+
+    def fits_at_once(self) -> int:
+        """How many fits to solve together. The matrices of a short fit take more memory than its rows do."""
+        if self.goes_whole:
+            return self.fits
+        matrices = 4 if self.spec.columns <= small.NARROW else 8
+        return max(1, self.values_at_once(_STATE_SHARE) // (matrices * self.spec.columns**2))
 
     def solve_with(self, solver: Callable[[Layout], Solution]) -> Solution:
-        return compiled(cached_partial(_differentiable, solver))(self) if self.in_one_program else solver(self)
+        if self.in_one_program and self.first is None:
+            return compiled(cached_partial(_differentiable, solver))(self)
+        return solver(self)
 
     def start(self, then: Then | None, per_fit: Tree) -> Start:
         return Start(self, *self._run(cached_partial(_start, then), per_fit))
@@ -69,64 +75,61 @@ class DeviceDense:
         return self._run(_anchor)
 
     def total(self, terms: Terms, state: Tree) -> Tree:
-        return self._run(cached_partial(_total, terms), state)
+        return self._pass(cached_partial(device_passes.total, terms), state)
 
     def map_rows(self, terms: Terms, state: Tree) -> Tree:
-        return self._run(cached_partial(_apply, terms), state)
+        return self._run(cached_partial(_map_rows, terms), state)
 
     def total_in_order(self, terms: Terms, state: Tree, reach: int) -> Tree:
-        return self.map_rows(cached_partial(dense.in_order, terms, reach), state)
+        return self._pass(cached_partial(device_passes.total_in_order, terms, reach), state)
 
-    def cluster_gram(self, scores: Scores, state: Tree, labels: Sequence[Array], lags: int = 0) -> Tree:
+    def cluster_gram(
+        self, scores: Scores, state: Tree, labels: Sequence[Array], lags: int = 0, own_lags: Sequence[Array] = ()
+    ) -> Tree:
+        size = self.piece(device_passes.RELATED_SHARE, lags)
+        are_many = size.fits < self.fits and any(len(label) > 1 and on_device(label) for label in labels)
+        if are_many or size.rows < self.length:  # sorting them all at once would take several times their size
+            labels = [_as_small_integers(label) for label in labels]
+            return self._pass(cached_partial(device_passes.cluster_gram, scores, lags), (state, *own_lags), labels)
         with precision_for(labels):
             codes, clusters = dense.cluster_codes(labels)
-        return self.map_rows(cached_partial(dense.by_cluster, scores, clusters, lags), (state, codes))
+        sums = cached_partial(device_passes.coded_cluster_gram, scores, clusters, lags)
+        return self._pass(sums, (state, codes, *own_lags))
 
     def revisit(self, step: Step, solution: Solution, todo: Todo, rounds: int) -> Solution:
         if not is_traced(solution) and largest(solution.todo) < todo:
             return solution
         return self._run(cached_partial(_revisit, step, todo, rounds), solution)
 
+    def over_devices(self, sums: Tree) -> Tree:
+        return lax.psum(sums, self.row_axes) if self.row_axes else sums
+
     def _run(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         with precision_for((self, arguments)):
             return compiled(function)(self, *arguments)
 
-    def _piece(self) -> int:
-        """How many values a later pass reads at a time."""
-        smallest = _SMALL if self.spec.platform == "cpu" else 8 * _SMALL
-        return max(smallest, sum(array.size for array in jax.tree.leaves(self.batch)) // _PIECES)
+    def _pass(self, sums: Callable[..., Tree], *arguments: Tree) -> Tree:
+        """Run one of `device_passes`."""
+        return self._run(cached_partial(_completed, sums), *arguments)
 
-    def _fold(self, visit: Callable[[Rows], Tree], combine: Callable[[Tree, Tree], Tree]) -> Tree:
-        """Combine `visit` over pieces of the rows."""
-        length = self.batch.y.shape[1]
-        if self.index is None:
-            return visit(dense.rows_of(self.spec, self.batch))
-        index = self.index
-        piece = min(length, max(1, self._piece() // (len(index) * (self.spec.columns))))
 
-        def at(start: Array) -> Tree:
-            first = jnp.minimum(start, length - piece)  # the last piece overlaps the one before
+def _as_small_integers(labels: Array) -> Array:
+    """Labels on the host become their ranks, as a program without x64 would cut large ones short."""
+    return labels if on_device(labels) else dense.cluster_codes([labels])[0].T
 
-            def take(array: Array) -> Array:
-                return jax.vmap(
-                    lambda fit: lax.dynamic_slice(
-                        array, (fit, first, 0 * fit)[: array.ndim], (1, piece, *array.shape[2:])
-                    )[0]
-                )(index[:1] * 0 if len(array) == 1 else index)
 
-            present = None if piece == length else (first + jnp.arange(piece) >= start)[None]
-            batch = jax.tree.map(take, self.batch)
-            batch = batch._replace(y=jnp.broadcast_to(batch.y, (len(index), piece)))
-            return visit(dense.rows_of(self.spec, batch, present))
+def _over_fits(program: _Program, layout: DeviceDense, labels: Tree, per_fit: Tree) -> Tree:
+    return layout.over_fits(program, layout.fits_at_once(), labels, per_fit)
 
-        if piece == length:
-            return at(jnp.int32(0))
-        zeros = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(at, jnp.int32(0)))
-        starts = jnp.arange(0, length, piece, dtype=jnp.int32)
-        return lax.scan(lambda sofar, start: (combine(sofar, at(start)), None), zeros, starts)[0]
 
-    def over_devices(self, sums: Tree) -> Tree:
-        return lax.psum(sums, self.row_axes) if self.row_axes else sums
+_in_parts = jax.custom_jvp(_over_fits, nondiff_argnums=(0,))
+
+
+@_in_parts.defjvp
+@usual_promotion()
+def _all_at_once(program: _Program, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
+    """A gradient keeps what each part computed, so parts would save it nothing."""
+    return jax.jvp(program, primals, tangents)
 
 
 def _differentiable(solver: Callable[[Layout], Solution], layout: DeviceDense) -> Solution:
@@ -138,27 +141,24 @@ def _differentiable(solver: Callable[[Layout], Solution], layout: DeviceDense) -
         partial(dense.rows_of, layout.spec),
         empty.over_devices,
     )
-    return solve(layout.batch)
+    return solve(layout.read())
 
 
 def _start(then: Then | None, layout: DeviceDense, per_fit: Tree) -> tuple[Unfactored, Tree]:
-    state = Unfactored(_first_pass(layout))
+    state = Unfactored(FirstPass(Scaling(), _completed(device_passes.raw_sums, layout)))
     return state, then and then(state, per_fit)
 
 
-def _apply(terms: Terms, layout: DeviceDense, state: Tree) -> Tree:
-    return terms(dense.rows_of(layout.spec, layout.batch), state)
+def _completed(sums: Callable[..., Tree], layout: DeviceDense, *arguments: Tree) -> Tree:
+    return layout.over_devices(sums(layout, *arguments))
 
 
-def _total(terms: Terms, layout: DeviceDense, state: Tree) -> Tree:
-    sums = layout._fold(lambda rows: terms(rows, state), lambda a, b: jax.tree.map(jnp.add, a, b))
-    return layout.over_devices(sums)
+def _map_rows(terms: Terms, layout: DeviceDense, state: Tree) -> Tree:
+    return terms(dense.rows_of(layout.spec, layout.read()), state)
 
 
 def _anchor(layout: DeviceDense) -> Array:
-    values, found = layout._fold(
-        lambda rows: dense.first_valid(layout.spec, rows), lambda a, b: (jnp.where(a[1], a[0], b[0]), a[1] | b[1])
-    )
+    values, found = device_passes.anchor(layout)
     if not layout.row_axes:
         return values
     device = lax.axis_index(layout.row_axes)
@@ -166,40 +166,15 @@ def _anchor(layout: DeviceDense) -> Array:
     return lax.psum(jnp.where(device == first, values, 0), layout.row_axes)
 
 
-def _first_pass(layout: DeviceDense) -> FirstPass:
-    """The raw columns, unshifted and unmasked: only so does XLA read them without making a copy.
-
-    A fit with a missing value or a large offset fails the check and starts again.
-    """
-    spec = layout.spec
-    if spec.columns <= small.NARROW:
-        sums = passes.gram_pass(spec, False, dense.rows_of(spec, layout.batch, check=False), Scaling())
-    else:
-        sums = _wide_sums(spec, layout.batch, layout.fits)
-    return FirstPass(Scaling(), layout.over_devices(sums))
-
-
-def _wide_sums(spec: Spec, batch: Batch, fits: int) -> Sums:
-    """The Gram matrix from blocks, so that X is never copied to sit beside y."""
-    X, y, weights = jax.tree.map(lambda a: jnp.broadcast_to(a.astype(spec.dtype), (fits, *a.shape[1:])), batch)
-    edges = [*[jnp.ones_like(y)] * spec.intercept, y]
-    corner = passes.gram_pass(spec, False, Rows(dense.block_of(*edges), weights), Scaling())
-    left = X if weights is None else weights[..., None] * X
-    sides = [(left * edge[..., None]).sum(1).T for edge in edges]
-    corners, inner = small.unpack(corner.gram), cross(left, X)
-
-    def line(edge_entries: Array, middle: Array) -> Array:
-        return jnp.concatenate([edge_entries[:, :-1], middle, edge_entries[:, -1:]], 1)
-
-    edge_lines = line(corners, jnp.stack(sides))
-    gram = jnp.concatenate([edge_lines[:-1], line(jnp.stack(sides, 1), inner), edge_lines[-1:]])
-    return corner._replace(gram=gram)
+def _for_each_fit(tree: Tree, fits: int) -> Tree:
+    return jax.tree.map(lambda a: jnp.broadcast_to(a, (*a.shape[:-1], fits)), tree)
 
 
 def _revisit(step: Step, todo: Todo, rounds: int, layout: DeviceDense, solution: Solution) -> Solution:
-    fits, size = layout.fits, layout.spec.columns
-    at_once = min(fits, max(1, layout._piece() // (size * (layout.batch.y.shape[1] + 4 * size))))
-    if layout.spec.platform == "cpu" and size > QUICK_COLUMNS:  # too few to unroll, which would take seconds
+    spec, fits = layout.spec, layout.fits
+    values = layout.values_at_once(device_passes.REVISIT_SHARE)
+    at_once = min(fits, max(1, values // (spec.columns * (layout.length + 4 * spec.columns))))
+    if spec.platform == "cpu" and spec.columns > QUICK_COLUMNS:  # too few to unroll, which would take seconds
         at_once = min(at_once, FEWEST_FITS - 1)
 
     def sweep(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
@@ -214,8 +189,12 @@ def _revisit(step: Step, todo: Todo, rounds: int, layout: DeviceDense, solution:
         def visit(i: Array, solution: Solution) -> Solution:
             target = lax.dynamic_slice(queue, (i * at_once,), (at_once,))
             index = jnp.minimum(target, fits - 1)
-            before = jax.tree.map(lambda a: a.at[..., index].get(mode="promise_in_bounds"), solution)
-            after = step(replace(layout, index=index), before)
+            before = jax.tree.map(
+                lambda a: a if a.shape[-1] == 1 else a.at[..., index].get(mode="promise_in_bounds"), solution
+            )
+            after = step(layout.at(index), before)
+            if todo == Todo.REFINE:
+                after = after._replace(design=before.design)
             return jax.tree.map(
                 lambda whole, old, new: whole if new is old else whole.at[..., target].set(new, mode="drop"),
                 solution,
@@ -233,5 +212,9 @@ def _revisit(step: Step, todo: Todo, rounds: int, layout: DeviceDense, solution:
     def more(state: tuple[Solution, Array]) -> Array:
         return (state[0].todo == int(todo)).any() & (state[1] < rounds)
 
-    solution = jax.tree.map(lambda a: jnp.broadcast_to(a, (*a.shape[:-1], fits)), solution)
-    return lax.while_loop(more, sweep_all if is_partitioned(layout.batch) else sweep, (solution, jnp.int32(0)))[0]
+    if is_partitioned(layout.batch):
+        return lax.while_loop(more, sweep_all, (_for_each_fit(solution, fits), jnp.int32(0)))[0]
+    # Refinement leaves the design alone, so responses that share one go on sharing it.
+    design = solution.design if todo == Todo.REFINE else _for_each_fit(solution.design, fits)
+    solution = Solution(design, *_for_each_fit((solution.response, solution.todo), fits))
+    return lax.while_loop(more, sweep, (solution, jnp.int32(0)))[0]

@@ -99,7 +99,7 @@ def _on_share(
     labels: Tree,
     per_fit: Tree,
 ) -> Tree:
-    return program(device_layout(spec, batch, True, textbook, row_axes), labels, per_fit)
+    return device_layout(spec, batch, True, textbook, row_axes).run(program, labels, per_fit)
 
 
 @jax.tree_util.register_dataclass

@@ -19,8 +19,11 @@ class Textbook(DeviceDense):
     def name(self) -> str:
         return "householder"
 
+    def fits_at_once(self) -> int:
+        return self.fits
+
     def start(self, then: Then | None, per_fit: Tree) -> Start:
-        return Start(self, householder.solve(self.spec, dense.rows_of(self.spec, self.batch), self.anchor()))
+        return Start(self, householder.solve(self.spec, dense.rows_of(self.spec, self.read()), self.anchor()))
 
     def revisit(self, step: Step, solution: Solution, todo: Todo, rounds: int) -> Solution:
         """The cross-check takes no help from the solver, so a fit that it fails stays unsettled."""

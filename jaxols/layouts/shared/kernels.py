@@ -48,11 +48,14 @@ def reads_raw(spec: Spec) -> bool:
     return spec.platform == "gpu"
 
 
-def projections(spec: Spec, Y: Array, shift: Array, shared: SharedRows) -> tuple[Array, Array]:
-    """QᵀW(y − shift) for the orthogonal design Q, and the squared norm of y − shift."""
+def projections(spec: Spec, Y: Array, shift: Array | None, shared: SharedRows) -> tuple[Array, Array]:
+    """QᵀW(y − shift) for the orthogonal design Q, and the squared norm of y − shift.
+
+    Without a shift, Y is not masked either, so that a GPU need not copy it.
+    """
     Q, weights = shared
     y = Y.astype(Q.dtype)
-    if not reads_raw(spec):
+    if shift is not None:
         y = jnp.where(weights != 0, y - shift[:, None], 0)
     return _product(y, Q * weights[:, None]), (y * y * weights).sum(1)
 

@@ -19,8 +19,8 @@ _MAX_PRODUCTS = 2**26  # values: the most that the design's column products may 
 
 def shares_design(batch: Batch) -> bool:
     """Whether a batch has several responses, but one design and one set of weights."""
-    X, y, weights = batch
-    return len(X) == 1 and len(y) > 1 and (weights is None or len(weights) == 1) and switches.ON["shared_design"]
+    designs, responses, *weights = batch.items
+    return designs == 1 and responses > 1 and weights in ([], [1]) and switches.ON["shared_design"]
 
 
 def no_response(rows: int) -> np.ndarray:
