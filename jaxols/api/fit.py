@@ -18,6 +18,7 @@ from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import cached_partial
 from jaxols.runtime.trees import replace_fits, take_fits
 from jaxols.tables import sources
+from jaxols.tables.matrices import Matrix
 from jaxols.tables.request import Call, context_or_callers
 
 
@@ -25,10 +26,10 @@ def fit(
     formula: str,
     data: Any,
     by: str | Sequence[str] | None = None,
-    weights: str | None = None,
+    weights: str | Matrix | None = None,
     cov: Covariance = "classical",
     *,
-    responses: str | Sequence[str] | None = None,
+    responses: str | Sequence[str] | Matrix | None = None,
     unit: str | Sequence[str] | None = None,
     time: str | None = None,
     min_obs: int | None = None,
@@ -41,9 +42,12 @@ def fit(
             brackets: "y ~ x + [price ~ cost] | store + week". It is Python code: never run one you do not trust.
         data: a pandas, polars, pyarrow or Dask table, or the path or glob of CSV or Parquet files.
         by: the column or columns whose values name the groups; None for one fit.
-        weights: a column, proportional to the inverse variances. A row of weight 0 is left out.
+        weights: a column, proportional to the inverse variances. A row of weight 0 is left out. With a
+            matrix of `responses`, it may be a matrix of the same form.
         cov: "classical", "HC0" to "HC3", `Cluster("firm")`, `Cluster("firm", "year")` or `HAC(lags, time)`.
-        responses: many response columns, as a list or a pattern such as "gene_*". The formula is then "~ x".
+        responses: many response columns, as a list or a pattern such as "gene_*". Or a matrix: a table or
+            file whose columns, or else whose rows, have the labels of the rows of `data`, or an array
+            (responses, rows). The formula is then "~ x".
         unit: the column or columns that name the firm, person or series which `lag` follows. The default is `by`.
         time: the column that orders the rows, for `lag`, `lead`, `diff`, `HAC` and the Durbin-Watson statistic.
         min_obs: the fewest usable rows for a fit. With fewer, its results are NaN.

@@ -60,7 +60,8 @@ def units_of(coding: Coding, origins: Origins, groups: int) -> Units | None:
     origin = np.zeros((terms + 1, responses, groups))
     ticks = np.ones((terms + 1, responses, groups if responses > 1 else 1))
     places = [(product[0].factor, (i, slice(None))) for i, product in enumerate(coding.owners()) if len(product) == 1]
-    places += [(factor, (-1, slice(r, r + 1))) for r, factor in enumerate(coding.formula.responses)]
+    if isinstance(coding.formula.responses, tuple):  # a matrix's have no origins, and may be very many
+        places += [(factor, (-1, slice(r, r + 1))) for r, factor in enumerate(coding.formula.responses)]
     for factor, at in places:
         if factor in origins:
             origin[at] = np.nan_to_num(origins[factor].values)
@@ -88,21 +89,28 @@ def _from_origin(numbers: Numbers, origin: Origin, groups: np.ndarray) -> np.nda
     return floats if numbers.missing is None else np.where(numbers.missing, np.nan, floats)
 
 
-def _stacked_fits(groups: Labels, absent: np.ndarray | None, responses: Sequence[np.ndarray] | np.ndarray) -> Labels:
-    codes, count = groups.codes if absent is None else np.where(absent, -1, groups.codes), len(responses)
-    if count == 1:
+def _stacked_fits(
+    groups: Labels, absent: np.ndarray | None, responses: Sequence[np.ndarray] | None, weights: np.ndarray | None
+) -> Labels:
+    """The `responses` are None if there is only one, whose gaps are among the rows that are `absent`."""
+    codes = groups.codes if absent is None else np.where(absent, -1, groups.codes)
+    if responses is None:
         return Labels(codes, groups.count)
-    stacking = Stacking(count)
-    fits = np.where(np.isfinite(responses), stacking.fits_of(codes), -1)
-    return Labels(fits.reshape(-1), stacking.fit_count(groups.count))
+    stacking, is_usable = Stacking(len(responses)), np.isfinite(responses)
+    if weights is not None and weights.ndim == 2:
+        is_usable &= (weights > 0) & (weights < np.inf)
+    return Labels(np.where(is_usable, stacking.fits_of(codes), -1).reshape(-1), stacking.fit_count(groups.count))
+
+
+def _have_own_gaps(values: Values) -> bool:
+    return isinstance(values.responses, np.ndarray) or len(values.responses) > 1
 
 
 def stacked_fits(values: Values, groups: Labels) -> Labels:
     """As `DesignSource.fits`, before there is a design."""
-    responses = values.responses
-    return _stacked_fits(
-        groups, values.absent, [r.floats() for r in responses] if isinstance(responses, list) else responses
-    )
+    responses = values.responses if _have_own_gaps(values) else None
+    floats = [numbers.floats() for numbers in responses] if isinstance(responses, list) else responses
+    return _stacked_fits(groups, values.absent, floats, values.weights)
 
 
 class _Reader(NamedTuple):
@@ -130,7 +138,10 @@ class DesignSource:
     """A `Source` for the grouped layouts. Without responses, as for a prediction, the response is 0."""
 
     def __init__(self, coding: Coding, values: Values, origins: Origins, groups: np.ndarray) -> None:
-        self.rows, self.weights, self.weighted = len(groups), values.weights, values.weights is not None
+        self.rows = len(groups)
+        self.weights = values.weights  # (rows,), or a matrix like the responses
+        self.weighted = values.weights is not None
+        self._have_own_gaps = _have_own_gaps(values)
         plain = _plain_columns(coding.formula, values)
         for factor, numbers in plain.items() if not len(values.responses) else ():
             if (numbers.ticks is None) != (factor not in origins or origins[factor].ticks is None):
@@ -175,7 +186,7 @@ class DesignSource:
 
     def fits(self, groups: Labels) -> Labels:
         """The fit of each stacked row, or −1 for a row that is left out."""
-        return _stacked_fits(groups, self.absent, self.responses)
+        return _stacked_fits(groups, self.absent, self.responses if self._have_own_gaps else None, self.weights)
 
     def fill_regressors(self, rows: np.ndarray | slice, out: np.ndarray) -> None:
         start = 0
@@ -193,9 +204,11 @@ class DesignSource:
 
     def fill(self, rows: np.ndarray | slice, fits: np.ndarray, out: np.ndarray) -> None:
         gather(self.responses.reshape(-1), rows, out[-1 - self.weighted])
+        if self.weights is not None and self.weights.ndim == 2:
+            gather(self.weights.reshape(-1), rows, out[-1])
         if len(self.responses) > 1:
             stacked = np.arange(rows.start, rows.stop)[:, None] if isinstance(rows, slice) else rows
             rows = self.stacking.table_rows(stacked, self.rows)
         self.fill_regressors(rows, out)
-        if self.weights is not None:
+        if self.weights is not None and self.weights.ndim == 1:
             gather(self.weights, rows, out[-1])

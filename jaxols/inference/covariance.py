@@ -132,6 +132,11 @@ def labels_of(cov: Covariance) -> tuple[RowLabels, ...]:
     return cov.labels if isinstance(cov, _Labelled) else ()
 
 
+def lags_of(cov: Covariance) -> int | Literal["auto"]:
+    """The lags that `cov` asks for, which are 0 unless it is a `HAC`."""
+    return "auto" if isinstance(errors_of(cov), AutoNeweyWest) else errors_of(cov).lags
+
+
 def with_labels(cov: Covariance, labels: Sequence[RowLabels]) -> Covariance:
     """The same request, with its `labels_of` spelt another way."""
     if isinstance(cov, HAC):

@@ -150,7 +150,12 @@ class Statistics:
         if self._fitted.meat is not None or self._fitted.prior is not None:
             test = map_fits(cached_partial(linear.test_terms_from, self._spec, int(self._spec.intercept)), self._model)
             return test.f_value, _with_wide_p_value(test).p_value
-        f, slopes = self._goodness.f_value, self._fitted.estimates.rank - int(self._spec.intercept)
+        return self._overall_from(self._goodness.f_value)
+
+    def _overall_from(self, f: Array) -> tuple[Array, Array]:
+        """The statistic `f` for all terms but the intercept, and its p-value."""
+        with precision_for(f):
+            slopes = self._fitted.estimates.rank - int(self._spec.intercept)
         return f, map_fits(estimates.f_p_value, _widened(f), slopes, self._df_test)
 
     def _critical(self, level: float) -> Array:
@@ -164,6 +169,9 @@ class Statistics:
         """weights·β − offsets, with (functions, p, fits) and (functions, fits) for their shapes."""
         critical = self._critical(level)
         value, error = map_fits(cached_partial(linear.contrast, self._spec), self._model, weights)
+        return self._contrast_from(value, error, offsets, critical)
+
+    def _contrast_from(self, value: Array, error: Array, offsets: Array, critical: Array) -> Contrast:
         with precision_for(value):
             value = value - offsets
         p = map_fits(estimates.p_value, _widened(value), _widened(error), self._df_test)

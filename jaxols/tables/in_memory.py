@@ -23,29 +23,42 @@ from jaxols.layouts.scattered import layout_of_groups
 from jaxols.layouts.sources import Labels
 from jaxols.runtime import memory
 from jaxols.runtime.context import Tree
-from jaxols.solver.layout import Terms
+from jaxols.solver.layout import Layout, Terms
 from jaxols.tables import keys, panels, reading
+from jaxols.tables.beside import Beside
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import Request
-from jaxols.tables.shared_designs import fit_each_group
+from jaxols.tables.shared_designs import fit_each_group, one_design
 
 _MANY_RESPONSES = 256  # from here on, it pays to take the groups one at a time and share each design
 
 
 class InMemory:
+    """A table's groups and design, from which it makes the layout that each job needs."""
+
     def __init__(
-        self, request: Request, frame: Frame, use: Use = Use.FIT, also_absent: np.ndarray | None = None
+        self,
+        request: Request,
+        frame: Frame,
+        use: Use = Use.FIT,
+        also_absent: np.ndarray | None = None,
+        beside: Beside | None = None,
     ) -> None:
         """Rows that are `also_absent` are left out."""
         self.request, self.frame = request, frame
+        self.beside = beside = beside or Beside()
         self.groups = keys.groups_of(frame, request.by)
-        self.timeline = panels.Timeline(request, frame, self.groups.labels)
-        self.learnt: Learnt = {}
+        self.timeline = panels.Timeline(request.of_columns, frame, self.groups.labels)
+        self.learnt: Learnt = dict(beside.learnt)
         values = reading.read(self.timeline, use, self.learnt)
+        if beside.responses is not None:
+            values = values._replace(responses=beside.responses)
+        if beside.weights is not None:
+            values = values._replace(weights=beside.weights)
         self.values = values = self._narrowed(values._replace(absent=any_absent([values.absent, also_absent])))
         self.group_count, self.sizes = self.groups.labels.count, self.groups.sizes
         check_lags(request.errors, int(self.sizes.max(initial=0)))
-        levels = codings.levels_of(values)
+        levels = {factor: beside.levels.get(factor, own) for factor, own in codings.levels_of(values).items()}
         self.coding = codings.learn(
             request.formula, values.factors, levels, self._size_check(use), self._spanned_terms()
         )
@@ -63,7 +76,15 @@ class InMemory:
         return ()
 
     @property
+    def _is_one_matrix(self) -> bool:
+        """Whether the fits are the rows of a matrix, which is then read in place however it lies in memory."""
+        request = self.request
+        return request.response_matrix and not (request.by or request.formula.is_projected) and len(self.frame) > 0
+
+    @property
     def _shares_designs(self) -> bool:
+        if self._is_one_matrix:
+            return True
         count = len(self.request.formula.responses)
         return count > 1 and self.group_count > 0 and (self.group_count == 1 or count >= _MANY_RESPONSES)
 
@@ -71,7 +92,7 @@ class InMemory:
         count = len(self.request.formula.responses)
         if use is Use.WINDOWS:
             return partial(memory.check_windows, windows=len(self.frame) * count)
-        designs = 1 if self._shares_designs and self.group_count == 1 else None
+        designs = 1 if self._shares_designs and self.group_count == 1 and not self.request.weight_matrix else None
         return partial(memory.check_fits, fits=self.group_count * count, designs=designs, robust=self.request.is_robust)
 
     @cached_property
@@ -83,14 +104,17 @@ class InMemory:
             order = self.request.stacking.stacked_order(order, len(self.frame))
         return Grouped.in_order(self.spec, self.design, self.design.fits(self.groups.labels), order)
 
-    def in_sequence(self) -> tuple[Grouped, np.ndarray]:
+    def _layout_in_order(self, order: np.ndarray | None) -> Layout:
+        return one_design(self.spec, self.design, order) if self._is_one_matrix else self._ordered_layout(order)
+
+    def in_sequence(self) -> tuple[Layout, np.ndarray]:
         """The layout with each fit's rows by unit and time, and for each group whether that leaves rows tied."""
         has_ties = np.zeros(self.group_count, bool)
         if not self.timeline.is_declared:
-            return self._ordered_layout(None), has_ties
+            return self._layout_in_order(None), has_ties
         panel = self.timeline.by_unit_and_time()
         has_ties[self.groups.labels.codes[panels.tied(panel)]] = True
-        return self._ordered_layout(panel.order), has_ties
+        return self._layout_in_order(panel.order), has_ties
 
     def _layout(self) -> Grouped:
         return layout_of_groups(self.spec, self.design, self.design.fits(self.groups.labels))
@@ -104,6 +128,7 @@ class InMemory:
         return ([self.timeline.periods], None) if len(panels.tied(panel)) else ([], panel.order)
 
     def fit(self) -> Fitted:
+        """Fit each group and response."""
         errors = self.request.errors
         labels, order = self._labels_or_order()
         if self._shares_designs:
@@ -111,14 +136,28 @@ class InMemory:
         layout = self._ordered_layout(order) if errors.needs is Needs.ORDER and not labels else self._layout()
         return pipeline.fit(layout, errors, list(map(self.request.stacking.stacked_labels, labels)), self.units)
 
+    def row_keys(self) -> Frame:
+        """The keys of each input row, and its label if that matched it to a matrix."""
+        found, samples = self.frame.take(self.request.by, None), self.beside.samples
+        if samples is None or samples.name in self.request.by:
+            return found
+        return Frame(found.with_results({samples.name: samples.labels}))
+
+    def map_rows(self, terms: Terms, model: Model) -> Tree:
+        """The results of `terms` for each row, as (responses, rows)."""
+        if self._is_one_matrix:
+            return one_design(self.spec, self.design, None).map_rows(terms, model)
+        return jax.tree.map(self.request.stacking.unstacked, self._layout().map_rows(terms, model))
+
     def per_row(self, terms: Terms, model: Model) -> Iterator[tuple[Frame, Tree]]:
         """The keys of the rows, and the results of `terms` as (responses, rows)."""
-        results = self._layout().map_rows(terms, model)
-        yield self.frame.take(self.request.by, None), jax.tree.map(self.request.stacking.unstacked, results)
+        yield self.row_keys(), self.map_rows(terms, model)
 
     def on_same_rows(self, formula: Formula, cov: Covariance) -> "InMemory":
         """The table for another formula, without the rows that this one left out."""
-        return InMemory(self.request._replace(formula=formula, cov=cov), self.frame, Use.FIT, self.values.absent)
+        return InMemory(
+            self.request._replace(formula=formula, cov=cov), self.frame, Use.FIT, self.values.absent, self.beside
+        )
 
     @property
     def names(self) -> list[str]:

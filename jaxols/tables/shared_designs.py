@@ -12,9 +12,10 @@ from jaxols.inference.basis import Units
 from jaxols.inference.errors import Errors
 from jaxols.inference.fitted import Fitted
 from jaxols.layouts.dense import Batch
-from jaxols.layouts.runs import runs_of
+from jaxols.layouts.runs import is_sorted, runs_of
 from jaxols.layouts.sources import Labels
 from jaxols.runtime.trees import take_fits
+from jaxols.solver.layout import Layout
 from jaxols.solver.state import Spec
 
 
@@ -29,15 +30,37 @@ def _rows_of_groups(design: DesignSource, groups: Labels, order: np.ndarray | No
         yield rows if order is None else order[rows]
 
 
-def _batch(spec: Spec, design: DesignSource, rows: np.ndarray, is_whole: bool) -> Batch:
+def _batch(spec: Spec, design: DesignSource, rows: np.ndarray | None) -> Batch:
+    """Some of the table's `rows`, or else all of them. Then nothing is copied, and a row that is left out has NaN."""
     regressors = spec.terms - spec.intercept
-    if not len(rows):  # one row with no responses stands in
+    if rows is not None and not len(rows):  # one row with no responses stands in
         missing = np.full((len(design.responses), 1), np.nan)
         return Batch(np.zeros((1, regressors)), missing, np.ones(1) if design.weighted else None)
-    columns = np.empty((regressors, len(rows)))
-    design.fill_regressors(rows, columns)
-    Y = design.responses if is_whole else design.responses.take(rows, 1)
-    return Batch(columns.T, Y, None if design.weights is None else design.weights[rows])
+    columns = np.empty((regressors, design.rows if rows is None else len(rows)))
+    design.fill_regressors(np.arange(design.rows) if rows is None else rows, columns)
+    if rows is not None:
+        weights = None if design.weights is None else design.weights[..., rows]
+        return Batch(columns.T, design.responses[:, rows], weights)
+    if design.absent is not None:
+        columns[:, design.absent] = np.nan
+    return Batch(columns.T, design.responses, design.weights)
+
+
+def _unless_whole(spec: Spec, design: DesignSource, rows: np.ndarray) -> np.ndarray | None:
+    """The usable `rows` of a fit, or None if they are all of the table's, as given, and the others can be marked."""
+    usable = design.rows if design.absent is None else np.count_nonzero(~design.absent)
+    can_mark = usable == design.rows or spec.terms > spec.intercept
+    return None if 0 < len(rows) == usable and can_mark and is_sorted(rows) else rows
+
+
+def one_design(spec: Spec, design: DesignSource, order: np.ndarray | None) -> Layout:
+    """The layout of a table of one group: with its usable rows in `order`, or else with all its rows as given."""
+    if order is not None:
+        order = _unless_whole(spec, design, order if design.absent is None else order[~design.absent[order]])
+    batch = _batch(spec, design, order)
+    if order is None and design.absent is not None and not batch.X.size:  # there is no regressor to mark them in
+        batch = batch._replace(y=np.where(design.absent, np.nan, batch.y))
+    return host_layout(spec, batch, (design.stacking.responses,))
 
 
 def _joined(parts: Sequence[Fitted], spec: Spec, fits_in_each: int) -> Fitted:
@@ -69,8 +92,10 @@ def fit_each_group(
     count = design.stacking.responses
     parts = []
     for group, rows in enumerate(_rows_of_groups(design, groups, order)):
-        batch = _batch(spec, design, rows, is_whole=len(rows) == design.rows and order is None)
-        own_labels = [label.codes[rows][None] if len(rows) else np.zeros((1, 1), int) for label in labels]
+        picked = _unless_whole(spec, design, rows)
+        batch = _batch(spec, design, picked)
+        at = slice(None) if picked is None else picked
+        own_labels = [label.codes[at][None] if len(rows) else np.zeros((1, 1), int) for label in labels]
         first = design.stacking.fit_of(group, 0)
         own_units = take_fits(units, slice(first, first + count), count)
         parts.append(pipeline.fit(host_layout(spec, batch, (count,)), errors, own_labels, own_units))
