@@ -138,6 +138,11 @@ class Files:
         return list(self._reader.header.listed)
 
     @property
+    def all_names(self) -> list[str]:
+        """As `names`, with any saved index or row names."""
+        return list(self._reader.header.names)
+
+    @property
     def paths(self) -> list[Path]:
         """The files that were found, in the order in which they are read."""
         return [file.path for file in self._files]

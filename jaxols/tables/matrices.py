@@ -66,7 +66,7 @@ def is_matrix(value: object) -> bool:
 
 def _every_column(files: Files) -> list[str]:
     """Those of the files, after any row names or saved index."""
-    names, listed = files._reader.header.names, files.names
+    names, listed = files.all_names, files.names
     index = [name for name in names if name not in set(listed)] if len(names) != len(listed) else []
     # A nameless column holds row names only if it is the first.
     return [name for name in index if name or names[0] == ""][:1] + listed

@@ -210,4 +210,6 @@ class Projected(InMemory):
 
     def on_same_rows(self, formula: Formula, cov: Covariance) -> InMemory:
         kind = Projected if formula.is_projected else InMemory
-        return kind(self.request._replace(formula=formula, cov=cov), self.frame, Use.FIT, self.values.absent)
+        return kind(
+            self.request._replace(formula=formula, cov=cov), self.frame, Use.FIT, self.values.absent, self.beside
+        )
