@@ -61,7 +61,9 @@ def launch(kernel: Callable[..., Tree], *arguments: Tree) -> Tree:
 
 
 def placed(tree: Tree) -> Tree:
-    """Host arrays on the device, with float64 kept. A CPU uses aligned ones in place."""
+    """Host arrays on the device, with float64 kept. A CPU's programs read them where they are."""
+    if platform() == "cpu":
+        return tree
     with eager_x64():
         return jax.device_put(tree)
 

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-import jax
 import numpy as np
 
 from jaxols.runtime import buffers, chunks
@@ -20,6 +19,7 @@ from jaxols.scans import conversion, devices
 Result = TypeVar("Result", covariant=True)
 _COPIED_BYTES = 2**22
 _READ_BYTES = 2**28  # the most that is read at once so as to decompress each stored chunk only once
+_CACHED_VALUES = 2**17
 _WAVE = 64  # Dask chunks whose results are held at once
 _reading = threading.Lock()
 
@@ -99,9 +99,7 @@ class Predictors:
         """A power of two. With few responses a tile is read once, so it should stay in the cache."""
         itemsize = self._itemsize if self._given is None else self._given.parts[0].values.dtype.itemsize
         line = devices.rounded_up(self.shape[1]) * itemsize
-        most = buffers.chunk_bytes() // line
-        if not few_responses:
-            most = min(4 * most, devices.tile_side())
+        most = 2 * buffers.chunk_bytes() // line if few_responses else min(4 * buffers.chunk_bytes() // line, devices.tile_side())
         length = 1 << max(4, most.bit_length() - 1)
         return min(length, max(64, 1 << 2 * ceil_div((self.shape[0] - 1).bit_length(), 2)))
 
@@ -153,18 +151,34 @@ class _Work:
         return self.on_lines(start, meanings.numbers("predictors", chunk))
 
     def _tile(self, start: int, lines: Given) -> Tile:
-        values, (count, rows) = _narrowest(lines), lines.shape
-        dtype = values.dtype
-        if self.impute and dtype.kind == "f" and not (present := np.isfinite(values)).all():
+        values, rounding = _narrowest(lines), meanings.rounding_of(lines.parts[0].values.dtype)
+        if values.dtype.kind == "f" and (whole := self._as_whole(values)) is not None:
+            return Tile(start, len(values), whole, devices.placed(whole), meanings.rounding_of(whole.dtype))
+        if self.impute and values.dtype.kind == "f" and not (present := np.isfinite(values)).all():
             with np.errstate(all="ignore"):
                 means = np.where(present, values, 0).sum(1, float) / present.sum(1)
-            values, dtype = np.where(present, values, means[:, None]), np.dtype(float)
-        staged = buffers.staging("predictors", (self.length, devices.rounded_up(rows)), dtype)
-        staged[:count, :rows] = values
-        staged[:count, rows:] = 0
-        staged[count:] = 0
-        placed = jax.block_until_ready(devices.placed(staged))
-        return Tile(start, count, staged, placed, meanings.rounding_of(lines.parts[0].values.dtype))
+            values = np.where(present, values, means[:, None])
+        staged = self._staging(values.shape, values.dtype)
+        staged[: len(values), : values.shape[1]] = values
+        return Tile(start, len(values), staged, devices.placed(staged), rounding)
+
+    def _staging(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Room for a tile, with zeros around the `shape` that is to be filled."""
+        staged = buffers.staging("predictors", (self.length, devices.rounded_up(shape[1])), dtype)
+        staged[: shape[0], shape[1] :] = 0
+        staged[shape[0] :] = 0
+        return staged
+
+    def _as_whole(self, values: np.ndarray) -> np.ndarray | None:
+        """The tile as int8, if its floats hold only such numbers, as counts and genotypes often do."""
+        staged = self._staging(values.shape, np.dtype(np.int8))
+        with np.errstate(invalid="ignore"):
+            for span in chunks.spans(len(values), max(1, _CACHED_VALUES // values.shape[1])):
+                whole = values[span].astype(np.int8)
+                if not (whole == values[span]).all():
+                    return None
+                staged[span, : values.shape[1]] = whole
+        return staged
 
 
 def _narrowest(lines: Given) -> np.ndarray:

@@ -1,5 +1,6 @@
 """One reading of a tile of predictors: the length of their residuals, and their correlations with a few responses."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jax import lax
 from jaxols.runtime.context import Array, OptionalArray, platform
 from jaxols.scans import screening
 from jaxols.scans.basis import Basis
-from jaxols.scans.devices import PIECE, inner_products
+from jaxols.scans.devices import inner_products
 from jaxols.scans.screening import Coarse
 
 _DIGITS = 6  # of 8 bits
@@ -58,14 +59,15 @@ def _float_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
     root = probes.basis.root
     shift = values[:, root.argmax()].astype(float)
     lines = weighted(values, shift, root)
-    return inner_products(lines, probes.lines, float), (lines * lines).sum(1), shift
+    return inner_products(probes.lines, lines, float).T, (lines * lines).sum(1), shift
 
 
 def _whole_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
     products = inner_products(values, probes.digits, float).reshape(len(values), _DIGITS, -1)
-    used = values * (probes.basis.root > 0).astype(np.int8)
-    pieces = (used[:, start : start + PIECE] for start in range(0, used.shape[1], PIECE))
-    square = sum(jnp.einsum("ij,ij->i", part, part, preferred_element_type=np.int32).astype(float) for part in pieces)
+    # float32 sums so many squares of int8 exactly, and faster than int32 does.
+    single = jnp.where(probes.basis.root > 0, values, 0).astype(np.float32)
+    pieces = single.reshape(len(values), -1, math.gcd(values.shape[1], 2**10))
+    square = (pieces * pieces).sum(2).astype(float).sum(1)
     return sum(products[:, d] * probes.worth[d] for d in range(_DIGITS)), square, jnp.zeros(len(values))
 
 
