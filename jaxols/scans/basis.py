@@ -1,18 +1,16 @@
 """An orthonormal basis of the columns that all fits share, and residuals from it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxols.runtime.context import Array, platform
-from jaxols.scans.devices import rounded_up
+from jaxols.runtime.context import Array
+from jaxols.scans.devices import by_lines, inner_products, rounded_up
 
 _WELL_CONDITIONED = 1e3
-_CACHED_VALUES = 2**15
 
 
 class Basis(NamedTuple):
@@ -90,44 +88,53 @@ class Residuals(NamedTuple):
 
     unit: Array  # (lines, rows): of length 1, or 0 for a line that is flat; 0 in the rows that a line lacks
     norm: Array  # (lines,): the residuals' length, in the values' units
-    share: Array  # (lines,): the part of the squared length, about the mean, that the basis leaves; NaN if flat
+    share: Array  # (lines,): the part of the squared length, after a shift, that the basis leaves; NaN if flat
     leftover: Array  # (lines,): the length of what `unit` still has along the basis
 
 
-def _residuals(centre: bool, complete: bool, values: Array, basis: Basis) -> Residuals:
+def _scaled(centre: bool, values: Array, root: Array) -> tuple[Array, Array]:
+    """Complete lines, less one of their values and over their largest; and that divisor, or 0 if they are flat."""
+    shifted = jnp.where(root > 0, values - values[:, root.argmax(), None], 0)
+    extent = jnp.abs(shifted).max(1)
+    if not centre:
+        shifted = jnp.where(root > 0, values, 0)
+        extent = jnp.where(extent > 0, jnp.abs(shifted).max(1), 0)
+    return shifted * jnp.where(extent > 0, 1 / extent, 0)[:, None], extent
+
+
+def _scaled_with_gaps(values: Array, root: Array, present: Array) -> tuple[Array, Array]:
+    """As `_scaled`, less their means."""
+    shifted = jnp.where(present, values - jnp.where(present, values, -jnp.inf).max(1, keepdims=True), 0)
+    extent = -shifted.min(1)
+    shifted *= jnp.where(extent > 0, 1 / extent, 0)[:, None]
+    weights = jnp.where(present, root * root, 0)
+    mean = (shifted * weights).sum(1) / jnp.maximum(weights.sum(1), 1e-300)
+    return jnp.where(present, shifted - mean[:, None], 0), extent
+
+
+def _residuals(centre: bool, complete: bool, basis: Basis, values: Array) -> Residuals:
     root, columns = basis
     values = values.astype(float)
-    present = root > 0 if complete else (root > 0) & jnp.isfinite(values)
-    high = jnp.where(present, values, -jnp.inf).max(1)
-    low = jnp.where(present, values, jnp.inf).min(1)
-    extent = high - low if centre else jnp.maximum(high, -low)
-    extent = jnp.where(high > low, extent, 0)
-    scale = jnp.where(extent > 0, 1 / extent, 0)[:, None]
-    line = jnp.where(present, (values - high[:, None] if centre else values) * scale, 0)
-    weights = jnp.where(present, root * root, 0)
-    if centre:
-        line -= ((line * weights).sum(1) / jnp.maximum(weights.sum(-1), 1e-300))[:, None]
-    line = jnp.where(present, line * root, 0)
+    present = (root > 0) & jnp.isfinite(values)
+    line, extent = _scaled(centre, values, root) if complete else _scaled_with_gaps(values, root, present)
+    line = line * root
     square = (line * line).sum(1)
-    for _ in range(2):
-        along = jnp.matmul(line, columns, precision="highest")
-        line = jnp.where(present, line - jnp.matmul(along, columns.T, precision="highest"), 0)
+    for _ in range(1 if complete else 2):
+        along = inner_products(columns.T, line, float).T
+        line = line - jnp.matmul(along, columns.T, precision="highest")
+        line = line if complete else jnp.where(present, line, 0)
     norm = jnp.sqrt((line * line).sum(1))
     unit = line * jnp.where(norm > 0, 1 / norm, 0)[:, None]
     leftover = jnp.zeros_like(norm)
     if not complete:
-        leftover = jnp.linalg.norm(jnp.matmul(unit, columns, precision="highest"), axis=1)
+        leftover = jnp.linalg.norm(inner_products(columns.T, unit, float), axis=0)
     return Residuals(unit, norm * extent, norm * norm / square, leftover)
 
 
 def residuals(centre: bool, complete: bool, values: Array, basis: Basis) -> Residuals:
     """The residuals of `values` (lines, rows). With `centre`, the basis holds an intercept.
 
-    Unless the lines are `complete`, the basis is not orthonormal on a line's own rows, so `leftover` is not 0.
+    Lines that are not `complete` need that. The basis is not orthonormal on a line's own rows
+    then, so `leftover` is not 0.
     """
-    lines, rows = values.shape
-    at_once = max(8, 1 << max(0, (_CACHED_VALUES // rows).bit_length() - 1))
-    if platform() != "cpu" or lines <= at_once or lines % at_once:
-        return _residuals(centre, complete, values, basis)
-    found = lax.map(lambda some: _residuals(centre, complete, some, basis), values.reshape(-1, at_once, rows))
-    return jax.tree.map(lambda array: array.reshape(lines, *array.shape[2:]), found)
+    return by_lines(partial(_residuals, centre, complete, basis), values)

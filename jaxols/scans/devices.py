@@ -15,6 +15,7 @@ PIECE = 2**14
 """Rows in one narrow product. An int32 sum of so many cannot overflow, and a float32 one keeps three digits."""
 
 _SEGMENT = 128
+_CACHED_VALUES = 2**15
 _BLOCK_BYTES = 2**28
 
 
@@ -65,12 +66,29 @@ def placed(tree: Tree) -> Tree:
     if platform() == "cpu":
         return tree
     with eager_x64():
-        return jax.device_put(tree)
+        return jax.block_until_ready(jax.device_put(tree))  # the host's buffer may be filled again
 
 
 def fetched(tree: Tree) -> Tree:
     """The device's arrays as NumPy's."""
     return jax.tree.map(np.asarray, tree) if platform() == "cpu" else jax.device_get(tree)
+
+
+def lines_in_cache(count: int, rows: int) -> int:
+    """How many of `count` lines to work on at a time. A CPU takes a few, so that their copies stay in its cache."""
+    at_once = max(16, 1 << max(0, (_CACHED_VALUES // rows).bit_length() - 1))
+    return at_once if platform() == "cpu" and count % at_once == 0 else count
+
+
+def by_lines(function: Callable[..., Tree], lines: Array, *more: Tree, at_once: int | None = None) -> Tree:
+    """`function(lines, *more)`, where all arguments and results have an entry for each line."""
+    count = len(lines)
+    at_once = at_once or lines_in_cache(*lines.shape)
+    if at_once == count:
+        return function(lines, *more)
+    parts = jax.tree.map(lambda array: array.reshape(-1, at_once, *array.shape[1:]), (lines, *more))
+    found = lax.map(lambda some: function(*some), parts)
+    return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), found)
 
 
 def inner_products(left: Array, right: Array, dtype: type) -> Array:

@@ -8,11 +8,11 @@ from jaxols.runtime import chunks
 from jaxols.runtime.context import cached_partial
 from jaxols.scans import devices, profiles, screening, solving
 from jaxols.scans.basis import Residuals, residuals
-from jaxols.scans.predictors import Tile
 from jaxols.scans.profiles import Profile
 from jaxols.scans.responses import LEAST_SHARE, Block, Family, gaps_of
 from jaxols.scans.screening import Coarse, Gaps
 from jaxols.scans.solving import Slopes
+from jaxols.scans.tiles import Tile
 
 _LEAST_LEFT = 1e-5  # of a sum of squares after cancellation, for its fit to keep ten digits
 _SAFE_SQUARES = (1e-200, 1e200)
@@ -29,7 +29,7 @@ class Pairs:
         self.tile, self.family = tile, family
         self._is_whole = tile.values.dtype == np.int8 and family.is_unweighted and devices.multiplies_int8()
         self._probes = family.probes(self._is_whole)
-        self._profile: Profile = devices.fetched(devices.launch(profiles.profile, tile.placed, self._probes))
+        self._profile: Profile = devices.fetched(self._read())
         self._coarse: dict[tuple[type, bool], Coarse] = {}
         self._gaps: dict[type, Gaps] = {}
         norm, square = self._profile[:2]
@@ -42,9 +42,16 @@ class Pairs:
         self._is_incomplete = np.zeros(len(norm), bool)
         (doubtful,) = np.nonzero(~self._is_trusted[: tile.count])
         if len(doubtful):
-            values = tile.values[doubtful].compress(family.basis.root > 0, 1)
+            values = tile.values[doubtful].compress(family.is_used, 1)
             self._is_incomplete[doubtful] = ~np.isfinite(values).all(1)
             self._is_flat[doubtful] = (values == values[:, :1]).all(1) & ~self._is_incomplete[doubtful]
+
+    def _read(self) -> Profile:
+        tile = self.tile
+        if tile.piece is None:
+            return devices.launch(profiles.profile, tile.placed, self._probes)
+        kernel = cached_partial(profiles.profile_in_place, tile.length, tile.values.shape[1])
+        return devices.launch(kernel, tile.piece, self._probes)
 
     @cached_property
     def _residuals(self) -> Residuals:
@@ -70,7 +77,9 @@ class Pairs:
     def _predictors_gaps(self, dtype: type) -> Gaps:
         if dtype not in self._gaps:
             basis, found = self.family.basis, self._residuals
-            lacks = ~np.isfinite(self.tile.values) & (basis.root > 0) if self._is_incomplete.any() else None
+            lacks = None
+            if self._is_incomplete.any():
+                lacks = self.tile.padded(~np.isfinite(self.tile.values) & self.family.is_used, "lacks")
             self._gaps[dtype] = gaps_of(dtype, found.unit, devices.fetched(found.leftover), lacks, basis)
         return self._gaps[dtype]
 

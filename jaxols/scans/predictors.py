@@ -4,38 +4,32 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from jaxols.runtime import buffers, chunks
-from jaxols.runtime.context import Array
 from jaxols.runtime.counting import ceil_div
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.given import Axis, Given
 from jaxols.runtime.threads import in_parallel
-from jaxols.scans import conversion, devices
+from jaxols.scans import devices
+from jaxols.scans.tiles import Tile
 
 Result = TypeVar("Result", covariant=True)
 _COPIED_BYTES = 2**22
 _READ_BYTES = 2**28  # the most that is read at once so as to decompress each stored chunk only once
-_CACHED_VALUES = 2**17
 _WAVE = 64  # Dask chunks whose results are held at once
 _reading = threading.Lock()
 
 
-class Tile(NamedTuple):
-    """Some predictors, padded to one of a few shapes. It is valid until its thread makes the next."""
-
-    start: int
-    count: int  # type: ignore[assignment]
-    values: np.ndarray  # int8, float32 or float64; floats are NaN or infinite where they are missing
-    placed: Array  # the same, on the device
-    rounding: float  # relative, of the values as they were given
-
-
 class Job(Protocol[Result]):
     """What is done with each tile. It must pickle, to run on a cluster."""
+
+    @property
+    def is_few(self) -> bool:
+        """Whether the responses are so few that a tile is read only once."""
 
     def prepare(self) -> None:
         """Do, before the first tile, the work that all tiles share."""
@@ -89,36 +83,38 @@ class Predictors:
         samples = (part.values[:: max(1, len(part.values) // 64)] for part in self._given.parts if part.values.ndim)
         return zlib.crc32(b"".join(sample[..., :4096].tobytes() for sample in samples))
 
-    def _read(self, span: slice) -> Given:
-        if self._given is not None:
-            return self._given._replace(parts=tuple(part.map(lambda array: array[span]) for part in self._given.parts))
-        with _reading:  # a reader of the user's own need not be safe for threads
-            return meanings.numbers("predictors", self._source[span])
-
     def _tile_length(self, few_responses: bool) -> int:
-        """A power of two. With few responses a tile is read once, so it should stay in the cache."""
+        """A power of two."""
         itemsize = self._itemsize if self._given is None else self._given.parts[0].values.dtype.itemsize
         line = devices.rounded_up(self.shape[1]) * itemsize
-        most = 2 * buffers.chunk_bytes() // line if few_responses else min(4 * buffers.chunk_bytes() // line, devices.tile_side())
+        most = 4 * buffers.chunk_bytes() // line
+        most = min(most, 16 * devices.tile_side() if few_responses else devices.tile_side())
         length = 1 << max(4, most.bit_length() - 1)
         return min(length, max(64, 1 << 2 * ceil_div((self.shape[0] - 1).bit_length(), 2)))
 
-    def map(self, job: Job[Result], few_responses: bool, advance: Callable[[float], None]) -> Iterator[Result]:
+    def map(self, job: Job[Result], advance: Callable[[float], None]) -> Iterator[Result]:
         """The job's result for each tile, in order. `advance` is told the share of the work that each one was."""
         if self._given is not None and self._sample_checksum() != self._checksum:
             raise ValueError(
                 "the predictors have changed since scan was called, and were too large to copy: scan again"
             )
-        work = _Work(job, self._tile_length(few_responses), self.impute, self._attributes)
+        work = _Work(job, self._tile_length(job.is_few), self.impute, self._attributes)
         if _is_dask(self._source):
             pieces = _on_cluster(work, self._source)
         else:
             job.prepare()
             spans = chunks.spans(self.shape[0], self._read_length(work.length))
-            pieces = in_parallel(lambda span: work.on_lines(span.start, self._read(span)), spans)
+            pieces = in_parallel(partial(self._on_span, work), spans)
         for count, results in pieces:
             advance(count / max(1, self.shape[0]))
             yield from results
+
+    def _on_span(self, work: "_Work", span: slice) -> tuple[int, list[Any]]:
+        if self._given is not None:
+            return work.on_span(self._given, span)
+        with _reading:  # a reader of the user's own need not be safe for threads
+            chunk = self._source[span]
+        return work.on_chunk(span.start, chunk)
 
     def _read_length(self, tile_length: int) -> int:
         stored = getattr(self._source, "chunks", None)
@@ -135,60 +131,23 @@ class _Work:
     def __init__(self, job: Job[Any], length: int, impute: bool, attributes: dict[str, Any] | None) -> None:
         self.job, self.length, self.impute, self.attributes = job, length, impute, attributes
 
-    def on_lines(self, start: int, given: Given) -> tuple[int, list[Any]]:
-        results, whole = [], given.whole()
-        for span in chunks.spans(given.shape[0], self.length) if given.shape[0] else ():
-            lines = Given(given.name, (whole.map(lambda array, span=span: np.asarray(array[span])),))  # type: ignore[misc]
-            results.append(self.job(self._tile(start + span.start, lines)))
-        return given.shape[0], results
+    def on_span(self, given: Given, span: slice, offset: int = 0) -> tuple[int, list[Any]]:
+        """How many lines the `span` has, and the results of its tiles. `given` starts at the predictor `offset`."""
+        results = []
+        for start in range(span.start, span.stop, self.length):
+            some = slice(start, min(start + self.length, span.stop))
+            results.append(self.job(Tile(given, some, offset + start, self.length, self.impute, self.job.is_few)))
+        return span.stop - span.start, results
 
     def on_chunk(self, start: int, chunk: Any) -> tuple[int, list[Any]]:
+        """As `on_span`, for lines that have been read."""
         if self.attributes is not None:
             import xarray
 
             chunk = xarray.DataArray(chunk, attrs=self.attributes)
+        given = meanings.numbers("predictors", chunk)
         self.job.prepare()
-        return self.on_lines(start, meanings.numbers("predictors", chunk))
-
-    def _tile(self, start: int, lines: Given) -> Tile:
-        values, rounding = _narrowest(lines), meanings.rounding_of(lines.parts[0].values.dtype)
-        if values.dtype.kind == "f" and (whole := self._as_whole(values)) is not None:
-            return Tile(start, len(values), whole, devices.placed(whole), meanings.rounding_of(whole.dtype))
-        if self.impute and values.dtype.kind == "f" and not (present := np.isfinite(values)).all():
-            with np.errstate(all="ignore"):
-                means = np.where(present, values, 0).sum(1, float) / present.sum(1)
-            values = np.where(present, values, means[:, None])
-        staged = self._staging(values.shape, values.dtype)
-        staged[: len(values), : values.shape[1]] = values
-        return Tile(start, len(values), staged, devices.placed(staged), rounding)
-
-    def _staging(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Room for a tile, with zeros around the `shape` that is to be filled."""
-        staged = buffers.staging("predictors", (self.length, devices.rounded_up(shape[1])), dtype)
-        staged[: shape[0], shape[1] :] = 0
-        staged[shape[0] :] = 0
-        return staged
-
-    def _as_whole(self, values: np.ndarray) -> np.ndarray | None:
-        """The tile as int8, if its floats hold only such numbers, as counts and genotypes often do."""
-        staged = self._staging(values.shape, np.dtype(np.int8))
-        with np.errstate(invalid="ignore"):
-            for span in chunks.spans(len(values), max(1, _CACHED_VALUES // values.shape[1])):
-                whole = values[span].astype(np.int8)
-                if not (whole == values[span]).all():
-                    return None
-                staged[span, : values.shape[1]] = whole
-        return staged
-
-
-def _narrowest(lines: Given) -> np.ndarray:
-    """The values as int8, float32 or float64, whichever is the first to hold them all."""
-    values, missing = lines.parts[0][:2]
-    if values.dtype.kind not in "iub":
-        return values if values.dtype.itemsize == 8 else values.astype(np.float32, copy=False)
-    if values.dtype != np.int8 and (values.max(initial=0) > 127 or values.min(initial=0) < -128):
-        return conversion.as_floats(conversion.no_columns(lines.shape[1]), lines)[1].astype(float, copy=False)
-    return values.astype(np.int8, copy=False) if missing is None else np.where(missing, np.float32("nan"), values)
+        return self.on_span(given, slice(0, given.shape[0]), start)
 
 
 def _on_cluster(work: _Work, array: Any) -> Iterator[tuple[int, list[Any]]]:

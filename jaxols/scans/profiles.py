@@ -3,19 +3,19 @@
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxols.layouts.operands import Piece
 from jaxols.runtime.context import Array, OptionalArray, platform
+from jaxols.runtime.unrolling import materialise
 from jaxols.scans import screening
 from jaxols.scans.basis import Basis
-from jaxols.scans.devices import inner_products
+from jaxols.scans.devices import PIECE, by_lines, inner_products, lines_in_cache
 from jaxols.scans.screening import Coarse
 
 _DIGITS = 6  # of 8 bits
-_CACHED_VALUES = 2**15
 
 
 class Probes(NamedTuple):
@@ -25,9 +25,10 @@ class Probes(NamedTuple):
     lines: Array  # (probes, rows)
     digits: OptionalArray = None  # (digits · probes, rows): `lines` in base 256, as int8
     worth: OptionalArray = None  # (digits, probes): of one in each digit
+    used: OptionalArray = None  # (rows,): 1 or 0 as int8, beside digits, if some rows are left out
 
 
-def probes_of(basis: Basis, responses: np.ndarray | None, in_digits: bool) -> Probes:
+def probes_of(basis: Basis, responses: np.ndarray | None, in_digits: bool, rows: int) -> Probes:
     """Products of int8 predictors with digits are exact, and several times faster than one in float64."""
     lines = basis.columns.T if responses is None else np.concatenate([basis.columns.T, responses])
     if not in_digits:
@@ -37,7 +38,13 @@ def probes_of(basis: Basis, responses: np.ndarray | None, in_digits: bool) -> Pr
     for _ in range(_DIGITS):
         digits.append(whole.astype(np.int8))
         whole = (whole - digits[-1]) >> 8
-    return Probes(basis, np.ascontiguousarray(lines), np.concatenate(digits), 256.0 ** np.c_[:_DIGITS] * last)
+    return Probes(
+        basis,
+        np.ascontiguousarray(lines),
+        np.concatenate(digits),
+        256.0 ** np.c_[:_DIGITS] * last,
+        None if basis.nobs == rows else basis.root.astype(np.int8),
+    )
 
 
 class Profile(NamedTuple):
@@ -63,25 +70,42 @@ def _float_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
 
 
 def _whole_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
-    products = inner_products(values, probes.digits, float).reshape(len(values), _DIGITS, -1)
-    # float32 sums so many squares of int8 exactly, and faster than int32 does.
-    single = jnp.where(probes.basis.root > 0, values, 0).astype(np.float32)
-    pieces = single.reshape(len(values), -1, math.gcd(values.shape[1], 2**10))
-    square = (pieces * pieces).sum(2).astype(float).sum(1)
-    return sum(products[:, d] * probes.worth[d] for d in range(_DIGITS)), square, jnp.zeros(len(values))
+    digits = jnp.split(
+        inner_products(values, probes.digits, np.int32 if values.shape[1] <= PIECE else float), _DIGITS, 1
+    )
+    products = sum(digit * worth for digit, worth in zip(digits, probes.worth, strict=True))
+
+    def square(lines: Array) -> Array:
+        lines = lines if probes.used is None else materialise(lines * probes.used)
+        # float32 sums so many squares of int8 exactly, and faster than int32 does.
+        pieces = lines.reshape(len(lines), -1, math.gcd(lines.shape[1], 2**10)).astype(np.float32)
+        return (pieces * pieces).sum(2).astype(float).sum(1)
+
+    return products, square(values) if probes.used is None else by_lines(square, values), jnp.zeros(len(values))
 
 
 def profile(values: Array, probes: Probes) -> Profile:
     """The profile of `values` (predictors, rows). If the probes have digits, those are int8 and not weighted."""
-    count, rows = values.shape
-    at_once = max(16, 1 << max(0, (_CACHED_VALUES // rows).bit_length() - 1))
-    if probes.digits is not None:
-        products, square, shift = _whole_sums(values, probes)
-    elif platform() == "cpu" and count > at_once:
-        sums = lax.map(lambda some: _float_sums(some, probes), values.reshape(-1, at_once, rows))
-        products, square, shift = jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), sums)
-    else:
-        products, square, shift = _float_sums(values, probes)
+    return (
+        _profile(values, probes) if probes.digits is not None else by_lines(lambda some: _profile(some, probes), values)
+    )
+
+
+def profile_in_place(count: int, rows: int, piece: Piece, probes: Probes) -> Profile:
+    """As `profile`, for floats whose rows are not padded."""
+    probes = Probes(Basis(*(array[:rows] for array in probes.basis)), probes.lines[:, :rows])
+
+    def of_lines(index: Array) -> Profile:
+        assert piece.place is not None
+        flat = lax.dynamic_slice(piece.values, (piece.place[0] + index[0] * rows,), (len(index) * rows,))
+        # Fused with the slice, the arithmetic would not be vectorised.
+        return _profile(materialise(flat).reshape(len(index), rows), probes)
+
+    return by_lines(of_lines, jnp.arange(count, dtype=np.int32), at_once=lines_in_cache(count, rows))
+
+
+def _profile(values: Array, probes: Probes) -> Profile:
+    products, square, shift = (_float_sums if probes.digits is None else _whole_sums)(values, probes)
     root, columns = probes.basis
     along = products[:, : columns.shape[1]]
     norm = jnp.sqrt(square - sum(column * column for column in along.T))
@@ -99,8 +123,12 @@ def coarse_whole(values: Array, found: Profile, nobs: int) -> Coarse:
 
 def coarse(dtype: type, values: Array, found: Profile, root: Array) -> Coarse:
     """The narrow copy of any predictors. Centring them leaves the most bits for what varies."""
-    lines = (weighted(values, found.shift, root) - found.mean[:, None] * root) / found.norm[:, None]
-    rounded = screening.coarsened(dtype, jnp.where(jnp.isfinite(lines), lines, 0))
+
+    def of_lines(some: Array, shift: Array, mean: Array, norm: Array) -> Coarse:
+        lines = (weighted(some, shift, root) - mean[:, None] * root) * (1 / norm)[:, None]
+        return screening.coarsened(dtype, jnp.where(jnp.isfinite(lines), lines, 0))
+
+    rounded = by_lines(of_lines, values, found.shift, found.mean, found.norm)
     return rounded._replace(offset=jnp.zeros_like(rounded.offset))
 
 

@@ -93,6 +93,7 @@ class Family:
         self.model, self.basis, self.values, self.complete = model, basis, values, complete
         self.incomplete = complete[:0] if incomplete is None else incomplete
         self.nobs, self.is_unweighted = basis.nobs, basis.is_unweighted
+        self.is_used = basis.root[: values.shape[1]] > 0
         self.df = self.nobs - basis.columns.shape[1] - 1
         self.is_few = len(complete) <= FEW and not len(self.incomplete)
         self._probes: dict[bool, Probes] = {}
@@ -114,7 +115,7 @@ class Family:
         """What each predictor is first multiplied by, made once."""
         if in_digits not in self._probes:
             few = devices.fetched(self.blocks[0].unit) if self.is_few else None
-            self._probes[in_digits] = devices.placed(probes_of(self.basis, few, in_digits))
+            self._probes[in_digits] = devices.placed(probes_of(self.basis, few, in_digits, len(self.is_used)))
         return self._probes[in_digits]
 
 

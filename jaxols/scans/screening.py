@@ -20,13 +20,14 @@ that each lacks, so that on the rows K that are left, Q_KᵀQ_K ⪰ γ = 1 − h
 and if γ or a factor under the root is not positive, the pair is kept. a² and b² are two more products, rounded up.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxols.runtime.context import Array, OptionalArray
-from jaxols.scans.devices import PIECE, inner_products
+from jaxols.scans.devices import PIECE, by_lines, inner_products
 
 _LARGEST = 127
 _ROUNDING = 2.0**-24  # of float32
@@ -38,7 +39,7 @@ class Coarse(NamedTuple):
 
     values: Array
     step: Array  # a line's narrow copy is step · (values − offset)
-    offset: Array  # a predictor's; a response has none, and holds the sum of its `values` here
+    offset: Array  # a predictor's; a response has none, and holds the sum of int8 `values` here
     length: Array  # ‖x‖
     lost: Array  # ‖e‖: NaN to rule out all of a line's pairs, and infinite to keep them all
 
@@ -61,24 +62,31 @@ def arithmetic_slack(dtype: type, rows: int, length: Array) -> Array:
 
 def coarsened(dtype: type, lines: Array) -> Coarse:
     """`lines` of float64, of a length near 1, rounded to int8 or float32."""
-    length = jnp.sqrt((lines * lines).sum(1))
+    return by_lines(partial(_coarsened, dtype), lines)
+
+
+def _coarsened(dtype: type, lines: Array) -> Coarse:
     single = lines.astype(np.float32)
+    widening = 1 + (lines.shape[1] + 8) * _ROUNDING  # of a norm that is computed in float32
+    length = jnp.sqrt((single * single).sum(1)) * widening
     lost = _ROUNDING * length + 1e-30
     values, step = single, jnp.ones(len(lines), np.float32)
     if dtype is np.int8:
         step = jnp.maximum(jnp.abs(single).max(1), 1e-30) / _LARGEST
-        values = jnp.round(single / step[:, None])
-        # The sum is in float32, so it is widened by its own worst rounding.
+        values = jnp.rint(single * (1 / step)[:, None])
         error = jnp.sqrt(((single - values * step[:, None]) ** 2).sum(1))
-        lost += error * (1 + lines.shape[1] * _ROUNDING) + 2 * _ROUNDING * length
-    values = values.astype(dtype)
-    total = values.sum(1, dtype=np.int32) if dtype is np.int8 else values.sum(1, dtype=float)
+        lost += error * widening + 2 * _ROUNDING * length
+    total = values.astype(np.int32).sum(1, dtype=np.int32) if dtype is np.int8 else jnp.zeros(len(lines))
     lost += arithmetic_slack(dtype, lines.shape[1], length + lost)
-    return Coarse(values, *(array.astype(np.float32) for array in (step, total, length, lost)))
+    return Coarse(values.astype(dtype), *(array.astype(np.float32) for array in (step, total, length, lost)))
 
 
 def squares_of(dtype: type, unit: Array) -> tuple[Array, Array]:
     """`Gaps.squares` and `Gaps.step`. The extra hundredth covers all rounding."""
+    return by_lines(partial(_squares, dtype), unit)
+
+
+def _squares(dtype: type, unit: Array) -> tuple[Array, Array]:
     squares = unit * unit
     step = jnp.maximum(squares.max(1), 1e-30) / (_LARGEST - 1)
     scaled = squares / step[:, None]

@@ -9,10 +9,11 @@ import numpy as np
 from jaxols import distributions
 from jaxols.scans import devices
 from jaxols.scans.pairs import Pairs
-from jaxols.scans.predictors import Predictors, Tile
+from jaxols.scans.predictors import Predictors
 from jaxols.scans.responses import Block, Family
 from jaxols.scans.shuffles import Shuffles
 from jaxols.scans.solving import Slopes
+from jaxols.scans.tiles import Tile
 
 Advance = Callable[[float], None]
 _TIED = 1e-10  # correlations that differ by less differ by rounding
@@ -98,7 +99,7 @@ def everything(predictors: Predictors, families: Sequence[Family], responses: in
     """The fits of all pairs, (predictors, responses)."""
     shape, search = (predictors.shape[0], responses), _Everything(families)
     slopes = Slopes(*(np.empty(shape, array.dtype) for array in Slopes.undefined(0)))
-    for parts in predictors.map(search, search.is_few, advance):
+    for parts in predictors.map(search, advance):
         for span, index, found in parts:
             slopes.assign((span, devices.as_run(index)), found)
     return slopes
@@ -124,7 +125,7 @@ def hits(predictors: Predictors, families: Sequence[Family], responses: int, p_m
     for family in families:
         least[family.complete] = least[family.incomplete] = _critical_correlation(np.array(p_max), family.df)
     search = _AtLeast(families, least)
-    found = _joined(list(predictors.map(search, search.is_few, advance)))
+    found = _joined(list(predictors.map(search, advance)))
     found = found.at(np.exp(log_p_values(found.slopes)) <= p_max)
     return found.at(np.lexsort((found.response, found.predictor)))
 
@@ -167,7 +168,7 @@ class _Strongest(_AtLeast):
 def strongest(predictors: Predictors, families: Sequence[Family], responses: int, advance: Advance) -> Found:
     """Each response's pair with the least p-value, by response. A response that has no p-values is absent."""
     search, parts = _Strongest(families, np.zeros(responses)), []
-    for found in predictors.map(search, search.is_few, advance):
+    for found in predictors.map(search, advance):
         parts.append(found)
         if len(parts) == 64:
             parts = [_strongest_of(_joined(parts))]
@@ -237,7 +238,7 @@ def exceedances(
                 np.zeros(len(values), bool),
             )
             size = len(values) / total
-            for found in predictors.map(search, search.is_few, lambda share, size=size: advance(share * size)):  # type: ignore[misc]
+            for found in predictors.map(search, lambda share, size=size: advance(share * size)):  # type: ignore[misc]
                 exceeds[found.response] = True
             counts += np.bincount(response[exceeds], minlength=len(counts))
     return counts

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxols.runtime import buffers, chunks
-from jaxols.scans.predictors import Tile
 from jaxols.scans.responses import Family, Model
+from jaxols.scans.tiles import Tile
 
 _SHARED = 128  # so many pairs with one design are worth a call of their own
 
@@ -86,8 +86,8 @@ def _common(labels: np.ndarray, among: np.ndarray) -> Iterator[np.ndarray]:
 
 def solved(family: Family, tile: Tile, predictor: np.ndarray, response: np.ndarray) -> Slopes:
     """The fits of some pairs, given as positions in the tile and in the family's values."""
-    model, rows = family.model, family.values.shape[1]
-    values, slopes = tile.values[:, :rows], Slopes.undefined(len(predictor))
+    model, rows = family.model, tile.values.shape[1]
+    values, slopes = tile.values, Slopes.undefined(len(predictor))
     norm, is_left = np.empty(len(predictor)), np.ones(len(predictor), bool)
     with np.errstate(all="ignore"):
         if np.bincount(response).max() > np.bincount(predictor).max():
@@ -115,7 +115,9 @@ def solved(family: Family, tile: Tile, predictor: np.ndarray, response: np.ndarr
 def _rounding_noise(family: Family, tile: Tile, predictor: np.ndarray) -> np.ndarray:
     """The length of residuals that narrow inputs' rounding could leave. The solver saw them as float64."""
     distinct, inverse = np.unique(predictor, return_inverse=True)
-    weights = family.basis.root**2 * (1 if family.model.weights is None else np.nanmax(family.model.weights))
+    weights = family.basis.root[: tile.values.shape[1]] ** 2 * (
+        1 if family.model.weights is None else np.nanmax(family.model.weights)
+    )
     values = tile.values[distinct].astype(float)
     present = np.isfinite(values)
     values[~present] = 0
