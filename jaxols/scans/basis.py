@@ -108,7 +108,7 @@ def _scaled_with_gaps(values: Array, root: Array, present: Array) -> tuple[Array
     extent = -shifted.min(1)
     shifted *= jnp.where(extent > 0, 1 / extent, 0)[:, None]
     weights = jnp.where(present, root * root, 0)
-    mean = (shifted * weights).sum(1) / jnp.maximum(weights.sum(1), 1e-300)
+    mean = (shifted * weights).sum(1) / jnp.maximum(weights.sum(1), 1e-30)
     return jnp.where(present, shifted - mean[:, None], 0), extent
 
 

@@ -139,7 +139,10 @@ def may_reach_with_gaps(x: Coarse, v: Coarse, least: Array, of_x: Gaps, of_v: Ga
 
 def leaders(x: Coarse, v: Coarse) -> Array:
     """For each response, the predictor that seems the strongest."""
-    return jnp.where(jnp.isfinite(x.lost)[:, None], _estimates(x, v), -1).argmax(0)
+    estimates = jnp.where(jnp.isfinite(x.lost)[:, None], _estimates(x, v), -1)
+    # Not `argmax`, for which a GPU stores two more copies.
+    position = jnp.arange(len(estimates), dtype=np.int32)[:, None]
+    return jnp.where(estimates == estimates.max(0), position, 0).max(0)
 
 
 def judged(coarse: Coarse, is_trusted: np.ndarray, is_void: np.ndarray) -> Coarse:
