@@ -9,7 +9,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from jaxols.cli.options import COMMANDS, Job
+from jaxols.cli.options import COMMANDS, Job, Predict
 from jaxols.messages import printable, quoted, some
 
 _EXPECTED = {str: "text", Path: "a path", int: "a whole number", float: "a number", bool: "true or false"}
@@ -71,4 +71,6 @@ def load(path: Path, output_dir: Path | None = None) -> Job:
         for name, output in outputs(job).items()
         if str(output) != "-"
     }
+    if isinstance(job, Predict):
+        moved["model"] = str(path.parent / os.path.expanduser(job.model))
     return dataclasses.replace(job, data=[_beside(path.parent, pattern) for pattern in job.data], **moved)

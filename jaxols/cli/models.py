@@ -1,6 +1,7 @@
 """The library calls that each command's options stand for. Options that contradict each other are refused."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -10,52 +11,112 @@ from jaxols.files import Files
 from jaxols.inference import covariance
 from jaxols.inference.multiple import adjust_p
 from jaxols.messages import quoted, some
+from jaxols.results.display import Summary
+from jaxols.results.premia import FamaMacBeth
+from jaxols.results.rolling_fit import RollingFit
+from jaxols.results.table_fit import TableFit
+from jaxols.tables.frames import DataFrame
 
-_WITH_HYPOTHESES = ("test", "contrast", "anova")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Job = TypeVar("Job", bound=options.Fitting)
+Result = TypeVar("Result", TableFit, RollingFit, FamaMacBeth)
+
+_TABLES_OF_OPTION = {
+    "adjust": ("tidy", "contrast", "test", "anova"),
+    "hypothesis": ("test", "contrast", "anova"),
+    "statistic": ("wide",),
+    "suffix": ("wide",),
+    "term": ("shrink", "permute"),
+    "within": ("shrink",),
+    "permutations": ("permute",),
+    "seed": ("permute",),
+}
+_REQUIRED = ("hypothesis", "term")
 
 
-class Model:
-    def __init__(self, job: Any) -> None:
-        self.job = job
+class Model(Generic[Job, Result]):
+    """What a command does with its options. Making one checks them."""
 
-    def fit(self, files: Files) -> Any:
+    tables: tuple[str, ...]  # that -o can write; the first is the default
+
+    def __init__(self, job: Job) -> None:
+        self.job: Job = job
+        _check_outputs(job, self.tables)
+
+    def fit(self, files: Files) -> Result:
+        """The result for the rows in the files."""
         raise NotImplementedError
 
-    def table(self, result: Any, option: str) -> Any:
-        """The table for --output, --glance or --augment."""
-        raise NotImplementedError
+    def table(self, result: Result, option: str) -> DataFrame:
+        """The table for an option that names a file: "output", "glance" or "augment"."""
+        return getattr(result, option)() if option != "output" else _chosen_table(result, vars(self.job))
 
-    def plot(self, result: Any) -> Any:
+    def summary(self, result: Result) -> Summary:
+        """What the terminal shows."""
+        group = getattr(self.job, "summary_group", None)
+        return result.summary() if isinstance(result, RollingFit) else result.summary(group or None)
+
+    def plot(self, result: Result) -> "Figure":
+        """The figure for --plot."""
         job = self.job
-        return result.plot(
-            job.plot_term or None, group=job.plot_group or None, response=job.plot_response, level=job.level
-        )
+        chosen = {} if job.plot_response is None else {"response": job.plot_response}
+        return result.plot(job.plot_term or None, group=job.plot_group or None, level=job.level, **chosen)
 
 
-def _check_outputs(job: options.Fit | options.Rolling, tables: tuple[str, ...]) -> None:
-    """The first of `tables` is the default."""
-    if job.table not in tables:
-        raise ValueError(f"--table must be one of {some(tables, len(tables))}, not {quoted(job.table)}")
+def _check_outputs(job: options.Fitting, tables: tuple[str, ...]) -> None:
+    """Each option that shapes a table must have its table, and that must be written."""
+    settings, table = vars(job), vars(job)["table"]
+    if table not in tables:
+        raise ValueError(f"--table must be one of {some(tables, len(tables))}, not {quoted(table)}")
     if job.adjust is not None:
         adjust_p(np.ones(1), job.adjust)  # refuses an unknown method before the work
-        if job.table not in ("tidy", "contrast"):
-            raise ValueError(f"--adjust adds a column to --table tidy, not to {job.table}")
-    if job.output is None and (job.table != tables[0] or job.adjust):
-        raise ValueError("--table and --adjust shape what -o writes; add -o FILE, or -o - to print it")
+    given = [option for option in _TABLES_OF_OPTION if settings.get(option) not in (None, "", [])]
+    for option, served in _TABLES_OF_OPTION.items():
+        if option in given and table not in served:
+            choices = " or ".join(name for name in served if name in tables)
+            raise ValueError(f"--{option} goes with --table {choices}, not with {table}")
+        if option in _REQUIRED and option not in given and table in served:
+            raise ValueError(f"--table {table} needs --{option}")
+    if job.output is None and (table != tables[0] or given):
+        option = given[0] if table == tables[0] else "table"
+        raise ValueError(f"--{option} shapes what -o writes; add -o FILE, or -o - to print it")
     if job.plot is None and (job.plot_term or job.plot_group or job.plot_response):
         raise ValueError("--plot-term, --plot-group and --plot-response need --plot FILE")
 
 
-class _Fit(Model):
-    job: options.Fit
+def _chosen_table(result: TableFit | RollingFit | FamaMacBeth, job: Mapping[str, Any]) -> DataFrame:
+    """The result's method that --table names, called with the options that go with it."""
+    table = job["table"]
+    method = getattr(result, table)
+    match table:
+        case "tidy" | "contrast":
+            return method(*job.get("hypothesis", ()), level=job["level"], adjust=job["adjust"])
+        case "test":
+            return method(*job["hypothesis"], adjust=job["adjust"])
+        case "anova":
+            return method(*job["hypothesis"], adjust=job["adjust"], context={})
+        case "wide":
+            return method(*job["statistic"], suffix=job["suffix"])
+        case "shrink":
+            return method(job["term"], job["within"] or None)
+        case "permute":
+            chosen = {name: job[name] for name in ("permutations", "seed") if job[name] is not None}
+            return method(job["term"], progress=False, **chosen)
+        case "periods":
+            return method.tidy(job["level"])
+    return method()
+
+
+class _Fit(Model[options.Fit, TableFit]):
+    tables = (
+        *("tidy", "wide", "glance", "augment", "diagnostics", "vif", "effects", "first_stage"),
+        *("test", "contrast", "anova", "shrink", "permute"),
+    )
 
     def __init__(self, job: options.Fit) -> None:
         super().__init__(job)
-        _check_outputs(
-            job, ("tidy", "glance", "augment", "diagnostics", "vif", "effects", "first_stage", *_WITH_HYPOTHESES)
-        )
-        if bool(job.hypothesis) != (job.table in _WITH_HYPOTHESES):
-            raise ValueError("--hypothesis and --table test, contrast or anova go together")
         if job.table == "anova" and len(job.hypothesis) > 1:
             raise ValueError("--table anova takes one --hypothesis, the smaller formula")
         self._cov = self._covariance()
@@ -77,7 +138,7 @@ class _Fit(Model):
                 "for clustered errors give --cluster COL, and for Newey-West --lags N"
             ) from None
 
-    def fit(self, files: Files) -> Any:
+    def fit(self, files: Files) -> TableFit:
         job = self.job
         responses = job.responses[0] if len(job.responses) == 1 else job.responses or None
         result = jaxols.fit(
@@ -100,15 +161,6 @@ class _Fit(Model):
             )
         return result
 
-    def table(self, result: Any, option: str) -> Any:
-        job = self.job
-        if option != "output":
-            return getattr(result, option)()
-        if job.table == "anova":
-            return result.anova(*job.hypothesis, context={})
-        inference = {"level": job.level, "adjust": job.adjust} if job.table in ("tidy", "contrast") else {}
-        return getattr(result, job.table)(*job.hypothesis, **inference)
-
 
 def _rows_or_duration(text: str | None) -> int | float | str | None:
     if text is None:
@@ -121,18 +173,15 @@ def _rows_or_duration(text: str | None) -> int | float | str | None:
     return text
 
 
-class _Rolling(Model):
-    job: options.Rolling
+class _Rolling(Model[options.Rolling, RollingFit]):
+    tables = ("wide", "tidy", "glance")
 
     def __init__(self, job: options.Rolling) -> None:
         super().__init__(job)
-        _check_outputs(job, ("wide", "tidy", "glance"))
         if job.window is None and job.halflife is None:
             raise ValueError("give --window: a number of rows such as 60, a duration such as 90d, or expanding")
-        if job.statistic and (job.table != "wide" or job.output is None):
-            raise ValueError("--statistic adds columns to the wide table that -o writes")
 
-    def fit(self, files: Files) -> Any:
+    def fit(self, files: Files) -> RollingFit:
         job = self.job
         return jaxols.rolling(
             job.formula,
@@ -149,26 +198,34 @@ class _Rolling(Model):
             context={},
         )
 
-    def table(self, result: Any, option: str) -> Any:
-        job = self.job
-        if option == "glance" or job.table == "glance":
-            return result.glance()
-        return result.wide(*job.statistic) if job.table == "wide" else result.tidy(job.level, job.adjust)
 
+class _FamaMacBeth(Model[options.FamaMacBeth, FamaMacBeth]):
+    tables = ("tidy", "glance", "test", "contrast", "periods")
 
-class _FamaMacBeth(Model):
-    job: options.FamaMacBeth
+    def __init__(self, job: options.FamaMacBeth) -> None:
+        super().__init__(job)
+        if job.plot_response is not None:
+            raise ValueError("fama-macbeth takes one response, so there is none for --plot-response to choose")
 
-    def fit(self, files: Files) -> Any:
+    def fit(self, files: Files) -> FamaMacBeth:
         job = self.job
         return jaxols.fama_macbeth(
-            job.formula, files, job.time, job.lags, job.weights, unit=job.unit or None, min_obs=job.min_obs, context={}
+            job.formula,
+            files,
+            job.time,
+            job.lags,
+            job.weights,
+            by=job.by or None,
+            unit=job.unit or None,
+            min_obs=job.min_obs,
+            context={},
         )
 
-    def table(self, result: Any, option: str) -> Any:
-        return result.periods.glance() if option == "glance" else result.tidy(self.job.level)
+    def table(self, result: FamaMacBeth, option: str) -> DataFrame:
+        return result.periods.glance() if option == "glance" else super().table(result, option)
 
 
-def of(job: options.Written) -> Model:
+def of(job: options.Fitting) -> Model:
+    """The model that a job's command stands for."""
     kinds: dict[type, type[Model]] = {options.Fit: _Fit, options.Rolling: _Rolling, options.FamaMacBeth: _FamaMacBeth}
     return kinds[type(job)](job)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 MODEL, ERRORS, WINDOW, OUTPUT, READING = "Model", "Standard errors", "Window", "Output", "Reading text and workbooks"
 
 
-def _flag(panel: str, value: str, text: str, *names: str) -> Any:
+def _flag(panel: str, value: str, text: str, *names: str) -> typer.models.OptionInfo:
     return typer.Option(*names, metavar=value, help=text, rich_help_panel=panel, show_default=False)
 
 
@@ -24,6 +24,8 @@ _FORMULA = typer.Argument(
     "and the formula then in single quotes.",
     show_default=False,
 )
+_STATISTIC = _flag(OUTPUT, "NAME", "Add a statistic to --table wide, such as std_error or r2. Repeatable.")
+_SUFFIX = _flag(OUTPUT, "TEXT", "Append this to the name of each result in --table wide.")
 _UNIT_HELP = "The column that names the firms, people or series that lag, lead and diff follow. Repeatable."
 
 
@@ -51,16 +53,20 @@ class Reading:
 
 @dataclass(kw_only=True)
 class Job(Reading):
+    """What every command that reads data can be told."""
+
     data: Annotated[list[str], _DATA]
-    formula: Annotated[str, _FORMULA]
-    weights: Annotated[str | None, _flag(MODEL, "COL", "Weights, proportional to inverse variances.")] = None
     device: Annotated[
         str | None, _flag(MODEL, "NAME", "cpu, gpu, tpu, or one of several as gpu:1. Default: the best present.")
     ] = None
 
 
 @dataclass(kw_only=True)
-class Grouped(Job):
+class Modelled(Job):
+    """A job with a formula."""
+
+    formula: Annotated[str, _FORMULA]
+    weights: Annotated[str | None, _flag(MODEL, "COL", "Weights, proportional to inverse variances.")] = None
     by: Annotated[list[str], _flag(MODEL, "COL", "Fit each group of this column. Repeatable.")] = field(
         default_factory=list
     )
@@ -68,21 +74,25 @@ class Grouped(Job):
 
 @dataclass(kw_only=True)
 class Written(Job):
+    """A job that writes a table."""
+
     output: Annotated[
         Path | None,
         _flag(OUTPUT, "FILE", "Write the results to a .csv, .tsv or .parquet file; - prints CSV.", "--output", "-o"),
-    ] = None
-    glance: Annotated[
-        Path | None, _flag(OUTPUT, "FILE", "Also write a row for each fit: R2, F, rows used, status and more.")
     ] = None
     level: Annotated[float, _flag(OUTPUT, "P", "The level of confidence intervals. Default: 0.95.")] = 0.95
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.", rich_help_panel=OUTPUT)] = False
 
 
 @dataclass(kw_only=True)
-class Plotted(Grouped, Written):
+class Fitting(Written, Modelled):
+    """A job that fits a model, and can write and draw its results."""
+
+    glance: Annotated[
+        Path | None, _flag(OUTPUT, "FILE", "Also write a row for each fit: R2, F, rows used, status and more.")
+    ] = None
     adjust: Annotated[
-        str | None, _flag(OUTPUT, "METHOD", "Add p-values adjusted across fits to tidy: bh, holm or bonferroni.")
+        str | None, _flag(OUTPUT, "METHOD", "Add p-values adjusted across the fits: bh, holm or bonferroni.")
     ] = None
     plot: Annotated[Path | None, _flag(OUTPUT, "FILE", "Draw the results in a .png, .svg or .pdf file.")] = None
     plot_term: Annotated[list[str], _flag(OUTPUT, "TERM", "Draw only this term. Repeatable.")] = field(
@@ -95,7 +105,23 @@ class Plotted(Grouped, Written):
 
 
 @dataclass(kw_only=True)
-class Fit(Plotted):
+class Tested(Fitting):
+    """A job whose fit can be tested and saved."""
+
+    hypothesis: Annotated[
+        list[str],
+        _flag(
+            OUTPUT, "TEXT", "For --table test, 'a = b'; contrast, 'a - b' (both repeatable); anova, a smaller formula."
+        ),
+    ] = field(default_factory=list)
+    save: Annotated[Path | None, _flag(OUTPUT, "MODEL", "Save the fit, for jaxols predict or jaxols.load.")] = None
+    summary_group: Annotated[
+        list[str], _flag(OUTPUT, "KEY", "Print one group's summary in full. Give a key for each --by.")
+    ] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Fit(Tested):
     """Fit a regression to a table, or to each of its groups.
 
     jaxols fit sales.csv "log(qty) ~ log(price)" --by sku --cov HC1 -o elasticities.csv
@@ -117,23 +143,25 @@ class Fit(Plotted):
         _flag(
             OUTPUT,
             "NAME",
-            "What -o writes: tidy (the default), glance, augment, diagnostics, vif, effects, first_stage, test, "
-            "contrast or anova.",
+            "What -o writes: tidy (the default), wide, glance, augment, diagnostics, vif, effects, first_stage, "
+            "test, contrast, anova, shrink or permute.",
         ),
     ] = "tidy"
     augment: Annotated[
         Path | None, _flag(OUTPUT, "FILE", "Also write each input row's fitted value, residual and influence.")
     ] = None
-    hypothesis: Annotated[
-        list[str],
-        _flag(
-            OUTPUT, "TEXT", "For --table test, 'a = b'; contrast, 'a - b' (both repeatable); anova, a smaller formula."
-        ),
+    statistic: Annotated[list[str], _STATISTIC] = field(default_factory=list)
+    suffix: Annotated[str, _SUFFIX] = ""
+    term: Annotated[str | None, _flag(OUTPUT, "TERM", "The term for --table shrink or permute.")] = None
+    within: Annotated[
+        list[str], _flag(OUTPUT, "COL", "For --table shrink: pool only fits that share this --by column. Repeatable.")
     ] = field(default_factory=list)
+    permutations: Annotated[int | None, _flag(OUTPUT, "N", "For --table permute. Default: 1000.")] = None
+    seed: Annotated[int | None, _flag(OUTPUT, "N", "The seed of the permutations. Default: 0.")] = None
 
 
 @dataclass(kw_only=True)
-class Rolling(Plotted):
+class Rolling(Fitting):
     """Fit the window of rows that ends at each row.
 
     jaxols rolling returns.csv "ret ~ market" --by stock --time month --window 60mo --min-obs 24 -o betas.csv
@@ -155,13 +183,12 @@ class Rolling(Plotted):
     table: Annotated[
         str, _flag(OUTPUT, "NAME", "What -o writes: wide (the default; a column for each term), tidy or glance.")
     ] = "wide"
-    statistic: Annotated[
-        list[str], _flag(OUTPUT, "NAME", "Add a statistic to wide, such as std_error or r2. Repeatable.")
-    ] = field(default_factory=list)
+    statistic: Annotated[list[str], _STATISTIC] = field(default_factory=list)
+    suffix: Annotated[str, _SUFFIX] = ""
 
 
 @dataclass(kw_only=True)
-class FamaMacBeth(Written):
+class FamaMacBeth(Tested):
     """Fit each period's cross-section, and average the coefficients.
 
     jaxols fama-macbeth panel.csv "ret ~ beta" --time month --lags 6
@@ -171,10 +198,30 @@ class FamaMacBeth(Written):
     unit: Annotated[list[str], _flag(MODEL, "COL", _UNIT_HELP)] = field(default_factory=list)
     min_obs: Annotated[int | None, _flag(MODEL, "N", "The fewest usable rows for a period to count.")] = None
     lags: Annotated[int, _flag(ERRORS, "N", "Newey-West errors over this many periods. Default: 0.")] = 0
+    table: Annotated[
+        str, _flag(OUTPUT, "NAME", "What -o writes: tidy (the default), glance, test, contrast, or periods for theirs.")
+    ] = "tidy"
 
 
 @dataclass(kw_only=True)
-class Check(Grouped):
+class _OfSavedFit:
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file that --save wrote.", show_default=False)]
+
+
+@dataclass(kw_only=True)
+class Predict(Written, _OfSavedFit):
+    """Predict each row of a table by a saved fit. Without -o, it prints CSV.
+
+    jaxols predict sales.jaxols next_week.csv --interval prediction -o forecast.csv
+    """
+
+    interval: Annotated[
+        str | None, _flag(OUTPUT, "KIND", "Add limits: confidence for the mean, or prediction for a new observation.")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class Check(Modelled):
     """Verify the identities of least squares, on your data or on built-in data.
 
     The exit status is 1 if a check fails.
@@ -184,4 +231,10 @@ class Check(Grouped):
     formula: Annotated[str, _FORMULA] = ""
 
 
-COMMANDS: dict[str, type[Job]] = {"fit": Fit, "rolling": Rolling, "fama-macbeth": FamaMacBeth, "check": Check}
+COMMANDS: dict[str, type[Job]] = {
+    "fit": Fit,
+    "rolling": Rolling,
+    "fama-macbeth": FamaMacBeth,
+    "predict": Predict,
+    "check": Check,
+}

@@ -104,9 +104,15 @@ def rounding_of(column: Raw) -> float:
 
 
 def is_text(column: Raw) -> bool:
+    """Whether it is text or a categorical, and so a factor."""
     if isinstance(column, np.ndarray):
         return False
     return pa.types.is_dictionary(column.type) or _is_string(column.type)
+
+
+def holds_words(column: Raw) -> bool:
+    """Whether its values are text. Those of a categorical may be numbers or dates instead."""
+    return is_text(column) and _is_string(getattr(column.type, "value_type", column.type))
 
 
 def _is_string(kind: pa.DataType) -> bool:

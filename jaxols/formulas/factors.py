@@ -1,6 +1,6 @@
 """The factors of a formula, each a column or an expression of columns, and their values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,10 +16,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Factor:
+    """A column, or an expression of columns, of which terms are the products."""
+
     name: str
     columns: tuple[str, ...]
     node: "Node | None" = field(default=None, compare=False)  # None for a bare column
     is_factor_of_column: bool = False  # C(column, ...), which needs the column's labels and no arithmetic
+    source: str = field(default="", compare=False)  # an expression as it was written, with R's operators
+    variables: Mapping[str, object] = field(default_factory=dict, compare=False)  # the caller's that it uses
 
     @classmethod
     def column(cls, name: str) -> "Factor":

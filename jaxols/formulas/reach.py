@@ -1,6 +1,6 @@
 """Which rows a value depends on. That alone decides whether it can be predicted, streamed or put in a window."""
 
-from enum import Enum, Flag, auto
+from enum import Enum, Flag, IntEnum, auto
 
 from jaxols.messages import quoted
 
@@ -27,6 +27,14 @@ class Use(Enum):
     PARTS = Reach.TABLE | Reach.EARLIER | Reach.LATER | Reach.GROUP | Reach.HISTORY | Reach.POSITION
     PREDICTION = Reach.GROUP | Reach.HISTORY | Reach.POSITION
     PREDICTION_WITHOUT_TIME = Reach.GROUP | Reach.HISTORY | Reach.POSITION | Reach.RUNNING
+
+
+class Past(IntEnum):
+    """How much of a unit's past an expression needs, in order to go on from it."""
+
+    LAST_ROWS = auto()  # lag(x), x.rolling(12).mean()
+    TOTAL = auto()  # one value that sums it up: x.cumsum()
+    ALL_ROWS = auto()  # x.expanding().median()
 
 
 class Refusal(ValueError):

@@ -38,23 +38,29 @@ def as_pandas(table: DataFrame) -> "pd.DataFrame":
     return as_narwhals(table).to_pandas()
 
 
+def has_key(table: "pd.DataFrame", by: Sequence[str], group: Group) -> np.ndarray:
+    """Whether each row of a table of results, which starts with the `by` columns, belongs to a group."""
+    keys = list(group) if isinstance(group, list | tuple) else [group]
+    if len(keys) != len(by):
+        raise ValueError(f"a group needs one key for each by column: {some(by) or 'there are none'}")
+    chosen = np.ones(len(table), bool)
+    for position, key in enumerate(keys):
+        codes, values = table.iloc[:, position].factorize(use_na_sentinel=False)
+        texts = [key_text(value) for value in values]
+        chosen &= np.array([text == key_text(key) for text in texts], bool)[codes]
+        if not chosen.any():
+            raise ValueError(f"no group has {quoted(key)} as its {by[position]}; there are {some(texts)}")
+    return chosen
+
+
 def rows_of(fit: Labelled, table: "pd.DataFrame", group: Group | None, response: str | None) -> np.ndarray:
     """The positions of the rows, in one of the tables of `fit`, that belong to this group and response."""
-    chosen = np.ones(len(table), bool)
-    if group is not None:
-        keys = list(group) if isinstance(group, list | tuple) else [group]
-        if len(keys) != len(fit.by):
-            raise ValueError(f"a group needs one key for each by column: {some(fit.by) or 'there are none'}")
-        for position, key in enumerate(keys):
-            codes, values = table.iloc[:, position].factorize(use_na_sentinel=False)
-            texts = [key_text(value) for value in values]
-            chosen &= np.array([text == key_text(key) for text in texts], bool)[codes]
-            if not chosen.any():
-                raise ValueError(f"no group has {quoted(key)} as its {fit.by[position]}; there are {some(texts)}")
+    chosen = np.ones(len(table), bool) if group is None else has_key(table, fit.by, group)
     if response is not None:
         if response not in fit.responses:
             raise ValueError(f"{quoted(response)} is not a response; they are {some(fit.responses)}")
-        chosen &= np.arange(len(table)) % len(fit.responses) == fit.responses.index(response)
+        _, responses = fit._labels.request.stacking.group_and_response(np.arange(len(table)))
+        chosen &= responses == fit.responses.index(response)
     return np.flatnonzero(chosen)
 
 

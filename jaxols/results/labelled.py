@@ -143,7 +143,7 @@ class Labelled(Statistics):
         """A table of `columns`, which have `each_fit` rows for each key and response."""
         if keys is None:
             keys = self._key_frame
-        count = len(self._labels.request.formula.responses)
+        count = self._labels.request.stacking.responses
         rows = next((len(column) for column in columns.values() if isinstance(column, np.ndarray)), self._shape[0])
         if count > 1:
             index = np.resize(np.repeat(np.arange(count), each_fit), rows)

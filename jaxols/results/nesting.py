@@ -35,18 +35,19 @@ def _check_comparable(larger: Formula, smaller: Formula, is_robust: bool) -> Non
 
 
 def compare(table: Table, found: Estimates, smaller: Formula) -> linear.Test:
-    """Under the fit's covariance, so with a robust one this is the Wald test of the terms that `smaller` lacks."""
-    larger, cov = table.request.formula, table.request.cov
-    _check_comparable(larger, smaller, cov != "classical")
+    """The F test of each fit against `smaller`. Under a robust covariance, it is Wald's, of the other terms."""
+    request = table.request
+    larger = request.formula
+    _check_comparable(larger, smaller, request.is_robust)
     is_fitted = found.rank > 0
     adds_nothing = not _further_terms(smaller, larger) and set(smaller.effects) <= set(larger.effects)
-    if cov != "classical" or not adds_nothing or smaller.intercept > larger.has_constant:
-        joint_table = table.on_same_rows(_joint(smaller, larger), cov)
+    if request.is_robust or not adds_nothing or smaller.intercept > larger.has_constant:
+        joint_table = table.on_same_rows(_joint(smaller, larger), request.cov)
         joint = joint_table.fit()
         if (is_fitted & ((joint.estimates.rank > found.rank) | (joint.estimates.nobs < found.nobs))).any():
             raise ValueError(f"{quoted(smaller.text)} is not nested in {quoted(larger.text)}")
     reduced = table.on_same_rows(smaller, "classical")
-    if cov == "classical":
+    if not request.is_robust:
         test = map_fits(linear.compare, found, reduced.fit().estimates)
     else:
         spec = joint_table.spec

@@ -35,8 +35,7 @@ class ProjectedFit(TableFit):
     @lazy
     def _goodness(self) -> estimates.Goodness:  # type: ignore[override]
         found, formula = self._fitted.estimates, self._labels.request.formula
-        function = cached_partial(estimates.goodness, formula.has_constant)
-        goodness = map_fits(function, found.sigma, found.ess_over_rss, found.nobs, found.rank, found.log_weight)
+        goodness = estimates.goodness_of(formula.has_constant, found)
         undefined = np.full(self._shape, np.nan)  # two stages maximise no likelihood
         return goodness._replace(loglik=undefined, aic=undefined, bic=undefined) if formula.instruments else goodness
 
@@ -64,7 +63,7 @@ class ProjectedFit(TableFit):
         if self._projection.effects is None:
             return super().effects()
         fit, columns = effects.listed(self._labels.request.formula, self._projection.effects.value, self._model)
-        group, response = np.divmod(fit, len(self.responses))
+        group, response = self._labels.request.stacking.group_and_response(fit)
         keys = self._key_frame.take(self.by, group) if self.by else self._key_frame.repeated(1, len(fit))
         named: dict[str, Column] = {"response": Picked(self.responses, response)} if len(self.responses) > 1 else {}
         return keys.with_results(named | columns)
@@ -86,8 +85,8 @@ class ProjectedFit(TableFit):
         """
         table, found = self._rows_for("augment"), self._fitted.estimates
         assert isinstance(table, Projected)
-        rows = table._layout().map(diagnostics.influence, self._model._replace(meat=None), len(table.used.rows))
-        df, rank = ((values * 1.0)[table.used.fit] for values in (found.nobs - found.rank, found.rank))
+        rows = table._layout().map_rows(diagnostics.influence, self._model._replace(meat=None))
+        df, rank = ((values * 1.0)[table.used.fit] for values in (found.df_resid, found.rank))
         if len(df):
             rows = map_fits(diagnostics.with_more_leverage, rows, table.leverage_of_effects(), df, rank)
         results = {name: table.stacked(values) for name, values in rows._asdict().items()}

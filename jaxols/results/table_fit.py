@@ -1,33 +1,41 @@
 """The result of `fit`."""
 
+import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from jaxols.formulas import parsing
-from jaxols.inference import diagnostics
+from jaxols.inference import diagnostics, shrinkage
 from jaxols.inference.fitted import Fitted
 from jaxols.messages import quoted
-from jaxols.results import choosing, nesting, plots, prediction
+from jaxols.results import choosing, nesting, permuting, plots, prediction, publishing
 from jaxols.results.choosing import Group
 from jaxols.results.display import Summarised, Summary, summary_of_groups
 from jaxols.results.lazy import lazy
+from jaxols.results.pools import pools_of
+from jaxols.results.publishing import Publishable, TableColumn
+from jaxols.results.restrictions import restrictions_of
 from jaxols.results.statistics import PER_FIT
 from jaxols.results.table_labels import TableLabels
 from jaxols.results.testable import Testable
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import cached_partial
 from jaxols.tables import frames
-from jaxols.tables.frames import Data, DataFrame
+from jaxols.tables.frames import DataFrame
+from jaxols.tables.in_memory import InMemory
+from jaxols.tables.new_data import Source
 from jaxols.tables.request import context_or_callers
 from jaxols.tables.sources import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from jaxols.results.storage import FilePath
 
-class TableFit(Testable, Summarised):
+
+class TableFit(Testable, Summarised, Publishable):
     """A regression for each group, sorted by key, and for each response.
 
     `tidy`, `glance` and `augment` give a row for each term, fit and input row, in tables of the same kind as the data.
@@ -45,6 +53,16 @@ class TableFit(Testable, Summarised):
         """A result with the same labels and rows, and other estimates."""
         return type(self)(self._labels, fitted, self._rows)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle keeps the columns that the fit used, for `augment`, and no others. `save` keeps none."""
+        rows = self._rows
+        if isinstance(rows, InMemory):
+            rows = copy.copy(rows)
+            rows.frame = rows.frame.take([name for name in rows.request.columns if name in rows.frame.names], None)
+            rows.timeline = copy.copy(rows.timeline)
+            rows.timeline.frame = rows.frame
+        return {**vars(self), "_rows": rows}
+
     def _rows_for(self, what: str) -> Table:
         if self._rows is None:
             raise ValueError(f"{what} needs the rows that were fitted, which a saved fit does not hold; fit them again")
@@ -53,7 +71,7 @@ class TableFit(Testable, Summarised):
     @lazy
     def n_dropped(self) -> np.ndarray:
         """The number of rows that each fit left out, as they were incomplete or of weight 0."""
-        return self._public(np.repeat(self._labels.sizes, len(self.responses)) - self.nobs)
+        return self._public(self._labels.request.stacking.per_fit(self._labels.sizes) - self.nobs)
 
     @property
     def _glanced(self) -> tuple[str, ...]:
@@ -103,11 +121,38 @@ class TableFit(Testable, Summarised):
         )
         return self._tests_table(nesting.compare(table, self._fitted.estimates, smaller), adjust)
 
-    def predict(self, new: Data, interval: str | None = None, level: float = 0.95) -> DataFrame:
+    def permute(
+        self,
+        term: str | int,
+        permutations: int = 1000,
+        seed: int = 0,
+        *,
+        blocks: str | None = None,
+        flip_signs: bool | None = None,
+        progress: bool = True,
+    ) -> DataFrame:
+        """Test one term by permutation, by Freedman and Lane's method, for all the responses together.
+
+        Args:
+            term: one of `terms`, such as "arm[T.b]".
+            permutations: how many times the residuals from the other terms are rearranged.
+            seed: of the permutations. The same seed gives the same p-values on any device.
+            blocks: a column. Rows are exchanged only within its blocks; with `flip_signs`, whole blocks are flipped.
+            flip_signs: flip the residuals' signs, and move no rows. That is the default only for the intercept.
+            progress: whether long work shows a bar, in a terminal or a notebook.
+
+        Returns:
+            A row for each fit: its keys, `term`, `coef`, `t_value`, the permutation `p_value`, and `p_adjusted`,
+            which is family-wise over the responses of its group.
+        """
+        options = permuting.Options(permutations, seed, flip_signs, progress)
+        return self._tabulate(permuting.of_table(self._rows_for("permute"), self._fitted, term, blocks, options))
+
+    def predict(self, new: Source, interval: str | None = None, level: float = 0.95) -> DataFrame:
         """Predict each row of the table `new` by the fit of its own group.
 
         Args:
-            new: a table with the `by` columns and those of the formula's right side.
+            new: a table, or the path of files, with the `by` columns and those of the formula's right side.
             interval: "confidence" for the mean, or "prediction" for a new observation.
             level: that of the interval.
 
@@ -133,7 +178,7 @@ class TableFit(Testable, Summarised):
     def _diagnosed(self) -> diagnostics.Diagnostics:
         layout, has_ties = self._rows_for("diagnostics").in_sequence()
         found = diagnostics.diagnose(layout, self._model)
-        serial = np.where(np.repeat(has_ties, len(self.responses)), np.nan, found.durbin_watson)
+        serial = np.where(self._labels.request.stacking.per_fit(has_ties), np.nan, found.durbin_watson)
         return found._replace(durbin_watson=serial)
 
     def diagnostics(self) -> DataFrame:
@@ -171,6 +216,45 @@ class TableFit(Testable, Summarised):
         factors = map_fits(cached_partial(diagnostics.variance_inflation, self._spec), self._model)
         shape = self._fitted.estimates.coef.shape
         return self._long(self.terms, {"vif": np.broadcast_to(factors[: len(self.terms)], shape)})
+
+    def shrink(self, term: str, within: str | Sequence[str] | None = None) -> DataFrame:
+        """Steady a noisy coefficient by drawing each fit's towards the mean of all, by normal empirical Bayes.
+
+        The variance of the true coefficients between the fits is Paule and Mandel's estimate.
+
+        Args:
+            term: the name of a term, or a contrast such as "x1 - x2".
+            within: one or more of the `by` columns. Then only the fits that agree in those are pooled. Each of
+                several responses is pooled apart, unless there are no groups to pool over.
+
+        Returns:
+            A row for each fit: its keys, the shrunk `coef` and its `std_error`, the `pooled` mean, and the `weight`
+            from 0 to 1 that its own estimate got. A fit without a standard error has only `pooled`.
+        """
+        pools = pools_of(self._labels, len(self.status), within)
+        if isinstance(term, str) and term in self.terms:
+            position = self.terms.index(term)
+            coef, error = self.coef[:, position], self.std_error[:, position]
+        else:
+            names, weights, offsets = restrictions_of([term], self._labels.coding)
+            if len(names) > 1:
+                raise ValueError(f"shrink takes one term at a time, but {quoted(term)} stands for {len(names)}")
+            (coef,), (error,), *_ = self._contrast(weights, offsets, 0.95)
+        return self._tabulate(shrinkage.shrunk(coef, error, *pools)._asdict())
+
+    def to_list(self, group: Group | None = None) -> list[TableColumn]:
+        """A column for each fit, or for those of one `group`, to pass to `maketables.ETable`."""
+        return publishing.columns_of(self, group)
+
+    def save(self, path: "FilePath") -> None:
+        """Write the fit to a file, such as "sales.jaxols", which `jaxols.load` reads.
+
+        The file is written whole or not at all. It holds what the tables, tests and predictions need, but neither the
+        input rows nor any code.
+        """
+        from jaxols.results import storage  # and with it pandas
+
+        storage.write(path, storage.Stored(self._labels, self._fitted))
 
     def plot(
         self,

@@ -15,6 +15,7 @@ from jaxols.results.deferred import Deferred
 from jaxols.results.effects import Effects, effects_of
 from jaxols.solver.state import Spec
 from jaxols.tables.frames import Frame
+from jaxols.tables.history import History
 from jaxols.tables.in_memory import InMemory
 from jaxols.tables.projected import Projected
 from jaxols.tables.request import Request
@@ -37,7 +38,7 @@ class Preparation(NamedTuple):
 
     origins: Origins
     learnt: Learnt
-    history: Deferred[Frame] | None  # the units and times of the rows whose values `lag` and its kin have learnt
+    history: Deferred[History] | None  # the units and times of the rows whose values `lag` and its kin have learnt
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def labels_of_groups(table: Table, found: Estimates, min_obs: int | None) -> Tab
     history = None
     if isinstance(table, InMemory) and table.request.time is not None and table.request.formula.may_follow_units:
         names = list(dict.fromkeys([*table.request.unit, table.request.time]))
-        history = Deferred(lambda: table.frame.take(names, None))
+        history = Deferred(lambda: History(table.frame.take(names, None)))
     return TableLabels(
         request=table.request,
         coding=table.coding,

@@ -82,8 +82,19 @@ def find_groups(keys: Frame, frame: Frame) -> np.ndarray:
         known = columns.as_levels(name, keys.column(name))
         count = len(known.labels)
         new = columns.recoded(name, columns.as_levels(name, frame.column(name)), known.labels, count)
+        if len(keys.names) == 1:  # then the codes need no joining. The last two places are for unknown and null keys
+            row_of_code = np.full(count + 2, -1, np.int32)
+            row_of_code[known.codes] = np.arange(len(keys))
+            return _looked_up(row_of_code, new)
         parts.append((known.codes, new, count + 1))
     return find_among(parts)
+
+
+def _looked_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    found = np.empty(len(codes), table.dtype)
+    spans = chunks.spans(len(codes), 2**16)  # NumPy widens the codes, so pieces keep that copy in the cache
+    list(threads.in_parallel(lambda span: table.take(codes[span], out=found[span], mode="wrap"), spans))
+    return found
 
 
 def find_among(parts: Sequence[tuple[np.ndarray, np.ndarray, int]]) -> np.ndarray:

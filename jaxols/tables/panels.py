@@ -15,14 +15,13 @@ from jaxols.layouts.sources import Labels
 from jaxols.messages import printable, quoted
 from jaxols.tables import keys, times
 from jaxols.tables.frames import Frame
-from jaxols.tables.request import Request, check_column
+from jaxols.tables.request import Request
 
-_LONGER_STEP = 1.25  # months and trading days vary in length by less than this
-_SHORTER_STEP = 0.5
+SHORTER_STEP = 0.5  # of the usual one: two times that are closer are one period, dated in two ways
 _SAMPLE = 2**14
 
 
-def _periods_of(found: Times) -> tuple[Labels, np.ndarray]:
+def periods_of(found: Times) -> tuple[Labels, np.ndarray]:
     """The place of each row's time among the distinct ones, or −1, and those times."""
     if found.missing is None:
         if len(np.unique(found.values[:_SAMPLE])) > _SAMPLE * 0.9:  # hashing pays only where times repeat
@@ -34,14 +33,14 @@ def _periods_of(found: Times) -> tuple[Labels, np.ndarray]:
             ]
         periods, _, examples = keys.compacted(keys.labels_of("", found.values))
         return periods, found.values[examples]
-    (present, count), distinct = _periods_of(Times(found.values[~found.missing]))
+    (present, count), distinct = periods_of(Times(found.values[~found.missing]))
     codes = np.full(len(found.values), -1, present.dtype)
     codes[~found.missing] = present
     return Labels(codes, count), distinct
 
 
-def _in_order(units: Labels, periods: Labels | None) -> Panel:
-    """Rows with a code of −1 are left out, and ties stay as given."""
+def in_order(units: Labels, periods: Labels | None) -> Panel:
+    """The rows by unit and period. Those with a code of −1 are left out, and ties stay as given."""
     codes, count, absent = units.codes, 1, units.codes < 0
     if periods is not None:
         count = max(periods.count, 1)
@@ -85,7 +84,7 @@ class Timeline:
 
     @cached_property
     def _calendar(self) -> tuple[Labels | None, np.ndarray]:
-        return (None, np.zeros(0)) if self.times is None else _periods_of(self.times)
+        return (None, np.zeros(0)) if self.times is None else periods_of(self.times)
 
     @property
     def periods(self) -> Labels | None:
@@ -94,8 +93,8 @@ class Timeline:
     def has_one_row_in_a_fit(self, names: Collection[str]) -> bool:
         return self.request.time in self.request.by and set(self.request.unit) <= set(names)
 
-    def _units(self, frames: Sequence[Frame]) -> Labels:
-        """For the rows of all the `frames`. A null key of `by` names a group, but a null unit names nobody."""
+    def units(self, frames: Sequence[Frame]) -> Labels:
+        """The unit of each row of all the `frames`. A null key of `by` names a group, but a null unit names nobody."""
         parts, unknown = [], []
         for name in self.request.unit:
             levels = columns.joined(name, [frame.column(name) for frame in frames])
@@ -107,7 +106,7 @@ class Timeline:
         return Labels(codes if absent is None else np.where(absent, -1, codes), count)
 
     def _ordered(self) -> Panel:
-        return _in_order(self.groups if self.units_are_groups else self._units([self.frame]), self.periods)
+        return in_order(self.groups if self.units_are_groups else self.units([self.frame]), self.periods)
 
     @property
     def _seems_a_panel(self) -> bool:
@@ -144,7 +143,7 @@ class Timeline:
         """A month that some units date on its last trading day, and others on its last day, would count twice."""
         (periods, distinct), panel = self._calendar, self.panel(asker)
         steps = np.diff(distinct.astype(float))
-        if periods is None or not len(steps) or not (is_suspect := steps < _SHORTER_STEP * np.median(steps)).any():
+        if periods is None or not len(steps) or not (is_suspect := steps < SHORTER_STEP * np.median(steps)).any():
             return
         is_suspect = np.append(is_suspect, False)
         is_suspect[panel.keys[:-1][np.diff(panel.keys) == 1] % panel.periods] = False  # some unit has both times
@@ -166,46 +165,10 @@ class Timeline:
 
     def by_time(self) -> Panel:
         """Each group's rows in the order of time."""
-        return self._panel if self._panel and self.units_are_groups else _in_order(self.groups, self.periods)
+        return self._panel if self._panel and self.units_are_groups else in_order(self.groups, self.periods)
 
     def by_unit_and_time(self) -> Panel:
         if self.units_are_groups:
             return self.by_time()
         units = [keys.labels_of(name, self.frame.column(name)) for name in self.request.unit]
-        return _in_order(keys.combined([self.groups, *units]), self.periods)
-
-
-class Continuation(Timeline):
-    """Of new rows. With a time they go on from the fit's own, so a forecast finds its lags there."""
-
-    def __init__(self, request: Request, frame: Frame, groups: Labels, fitted: Frame | None) -> None:
-        super().__init__(request, frame, groups)
-        self._fitted = fitted
-
-    def _ordered(self) -> Panel:
-        request, fitted = self.request, self._fitted
-        for name in (*request.unit, *filter(None, [request.time])):
-            check_column("the fit", name, self.frame.names)
-        if request.time is None or fitted is None:
-            return _in_order(self._units([self.frame]), self.periods)
-        moments = times.joined(request.time, fitted, self.frame)
-        panel = _in_order(self._units([fitted, self.frame]), _with_gaps(moments, len(fitted)))
-        # A new row stands in for the fit's row of the same unit and time.
-        kept = np.ones(len(panel.keys), bool)
-        kept[:-1] = (panel.keys[:-1] != panel.keys[1:]) | (panel.order[:-1] >= len(fitted))
-        return panel._replace(order=panel.order[kept], keys=panel.keys[kept], fitted_rows=len(fitted))
-
-
-def _with_gaps(moments: Times, fitted_rows: int) -> Labels:
-    """Periods, with an empty one in each step longer than the fit ever took: 2015 does not follow 2010."""
-    (codes, count), distinct = _periods_of(moments)
-    is_fitted = np.zeros(count + 1, bool)
-    is_fitted[codes[:fitted_rows]] = True
-    steps, usual = np.diff(distinct.astype(float)), np.diff(distinct[is_fitted[:-1]].astype(float))
-    if len(usual) and steps.min() < _SHORTER_STEP * usual.min():
-        raise Refusal(
-            "the new rows have a time that is closer to another than any two in the fit, so lags would count it as a "
-            "period. Date the new rows by the fit's periods."
-        )
-    gaps = np.r_[0, np.cumsum(steps > _LONGER_STEP * (usual.max(initial=0) or np.inf))][:count]
-    return Labels(np.r_[np.arange(count) + gaps, -1][codes], count + int(gaps.max(initial=0)))
+        return in_order(keys.combined([self.groups, *units]), self.periods)

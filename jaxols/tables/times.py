@@ -64,10 +64,6 @@ def as_times(name: str, frame: Frame) -> Times:
     return _from_numbers(name, column)
 
 
-def _holds_words(column: Raw) -> bool:
-    return columns.is_text(column) and columns.is_text(pa.chunked_array([columns.as_levels("", column).labels]))
-
-
 def joined(name: str, fitted: Frame, new: Frame) -> Times:
     """The times of a fit's rows and then of new ones, on one scale."""
     first, column = as_times(name, fitted), fitted.column(name)
@@ -75,7 +71,9 @@ def joined(name: str, fitted: Frame, new: Frame) -> Times:
         is_ordered = fitted.is_ordered(name)
         return _from_levels(name, columns.joined(name, [column, new.column(name)], is_ordered), is_ordered)
     second = as_times(name, new)
-    if (first.per_day is None) != (second.per_day is None) or (not first.per_day and _holds_words(new.column(name))):
+    if (first.per_day is None) != (second.per_day is None) or (
+        not first.per_day and columns.holds_words(new.column(name))
+    ):
         raise TypeError(f"{quoted(name)} must hold dates if it did in the fit, and else numbers")
     finest = max(first.per_day or 1, second.per_day or 1)
     values = [part.values * round(finest / (part.per_day or 1)) for part in (first, second)]

@@ -51,7 +51,7 @@ def streamed(request, hard_table, folder):
 @pytest.mark.parametrize("name", CALLS)
 def test_equals_the_fit_in_memory(streamed, hard_table, name):
     got, want = jaxols.fit(data=streamed, **CALLS[name]), jaxols.fit(data=hard_table, **CALLS[name])
-    assert isinstance(got._table, Streamed)
+    assert isinstance(got._rows, Streamed)
     assert_same(got.tidy(), want.tidy())
     assert_same(got.glance(), want.glance())
 
@@ -68,7 +68,7 @@ def test_rows_predictions_and_anova(streamed, hard_table):
 def test_csv_streams_too(hard_table, folder):
     hard_table.to_csv(folder / "all.csv", index=False)
     got = jaxols.fit(data=folder / "all.csv", **CALLS["robust"])
-    assert isinstance(got._table, Streamed)
+    assert isinstance(got._rows, Streamed)
     assert_same(got.tidy(), jaxols.fit(data=hard_table, **CALLS["robust"]).tidy())
 
 

@@ -36,6 +36,7 @@ _OPERATORS: dict[type, known.Builder] = {
     ast.USub: partial(known.row_wise, rowwise.negative),
     ast.UAdd: lambda call: call.arguments[0],
 }
+_DATA = (list, tuple, dict, np.ndarray, pd.Series, pd.Index)
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -193,6 +194,18 @@ class _Compiler:
             raise unreadable(self.expression.text_of(tree), reason)
         return Opaque(self.expression.text_of(tree), code, variables, inputs=tuple(inputs))
 
+    def borrowed(self, tree: ast.AST) -> dict[str, object]:
+        """What `tree` takes from the caller, by its text. Of a part such as data.x.mean(), that is only the value."""
+        names = self.expression.borrowed
+        if not any(getattr(part, "id", "") in names for part in ast.walk(tree)):
+            return {}
+        if isinstance(tree, ast.Name):
+            return dict([names[tree.id]])
+        node = self._nodes.get(tree) if isinstance(tree, ast.expr) else None
+        if isinstance(node, Constant) and (pd.api.types.is_scalar(node.constant) or isinstance(node.constant, _DATA)):
+            return {node.text: node.constant}
+        return {text: value for part in ast.iter_child_nodes(tree) for text, value in self.borrowed(part).items()}
+
     def _is_input(self, tree: Any) -> bool:
         node = self.node(tree)
         return self._is_special(tree) or not any(isinstance(part, Opaque) for part in node.walk())
@@ -203,20 +216,25 @@ def _making_levels(node: Node) -> Node:
     return dataclasses.replace(node, inputs=tuple(map(_making_levels, node.inputs)), **changes)
 
 
+def compiled(expression: Expression) -> tuple[Node, dict[str, object]]:
+    """The tree of a resolved expression, and what it takes from the caller. Its constant parts are evaluated now."""
+    compiler = _Compiler(expression)
+    node = operand(compiler.node(expression.tree))
+    return _making_levels(node) if isinstance(node, Categorised) else node, compiler.borrowed(expression.tree)
+
+
 def compile_factor(
-    tokens: Tokens, names: Collection[str], context: Mapping[str, object], compiled: Mapping[str, Factor]
+    tokens: Tokens, names: Collection[str], context: Mapping[str, object], known_factors: Mapping[str, Factor]
 ) -> Factor:
-    """`names` are the table's columns. A factor that is among those already `compiled` is not compiled again."""
+    """The factor for an expression of a table's column `names`. One of the `known_factors` is not compiled again."""
     try:
         expression = Expression(tokens, names)
-        if (name := expression.text_of(expression.tree)) in compiled:
-            return compiled[name]
+        if (name := expression.text_of(expression.tree)) in known_factors:
+            return known_factors[name]
         expression.resolve(context)
-        node = operand(_Compiler(expression).node(expression.tree))
+        node, borrowed = compiled(expression)
     except RecursionError:
         raise unreadable(joined(tokens), "it is too long for one expression; compute it as a column.") from None
     columns = tuple(dict.fromkeys(expression.columns.values()))
-    if isinstance(node, Categorised):
-        is_of_column = isinstance(node.inputs[0], Column) and not node.whole_reach
-        return Factor(name, columns, _making_levels(node), is_of_column)
-    return Factor(name, columns, node)
+    is_of_column = isinstance(node, Categorised) and isinstance(node.inputs[0], Column) and not node.whole_reach
+    return Factor(name, columns, node, is_of_column, joined(tokens), borrowed)

@@ -53,6 +53,7 @@ def _categorical(factor: Factor, node: Categorised, rows: Rows) -> Categorical:
 
 
 def evaluate_factor(factor: Factor, node: Node, rows: Rows, was_categorical: bool | None) -> Numeric | Categorical:
+    node = node.prepared(rows)
     if isinstance(node, Categorised):
         return _categorical(factor, node, rows)
     with evaluating(factor, rows):

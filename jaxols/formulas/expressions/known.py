@@ -78,7 +78,7 @@ def _cut(call: Call) -> Node | None:
 def accessor(name: str, member: str, call: Call, is_called: bool) -> Node | None:
     """A member of `x.dt` or `x.str`."""
     constants = call.constants()
-    is_known = member in _TEXT_METHODS if name == "str" else member not in ("isocalendar", "components", "tz", "freq")
+    is_known = member in TEXT_METHODS if name == "str" else member not in ("isocalendar", "components", "tz", "freq")
     if constants is None or not is_known:
         return None
     function = partial(rowwise.accessed, name, member, constants if is_called else None)
@@ -248,7 +248,7 @@ _COMPARISONS = {
     "gt": (operator.gt, np.greater),
     "ge": (operator.ge, np.greater_equal),
 }
-_TEXT_METHODS = ("startswith", "endswith", "contains", "match", "lower", "upper", "strip", "len", "slice", "replace")
+TEXT_METHODS = ("startswith", "endswith", "contains", "match", "lower", "upper", "strip", "len", "slice", "replace")
 _SUMMARIES = ("mean", "median", "sum", "prod", "min", "max", "std", "var", "quantile")
 
 METHODS: dict[str, Builder] = {
@@ -335,7 +335,8 @@ _YIELDING: dict[str, Any] = {
     "c": _combine,
 }
 _CONSTANTS = {"TRUE": True, "FALSE": False, "NA": np.nan}
-NAMES = (*_RESERVED, *_YIELDING, *adapter.CONTRASTS)
+OWN_NAMES = (*_RESERVED, *_YIELDING)
+NAMES = (*OWN_NAMES, *adapter.CONTRASTS)
 
 UNDEFINED = object()
 

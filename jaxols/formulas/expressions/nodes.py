@@ -28,6 +28,10 @@ class Node:
     def compute(self, rows: Rows) -> Value:
         raise NotImplementedError
 
+    def prepared(self, rows: Rows) -> "Node":
+        """The tree to evaluate on these rows. That is this one, unless it comes from a file."""
+        return self
+
     def value(self, rows: Rows) -> Value:
         reaches.check(rows.use, self.text, self.reach)
         return self.compute(rows)

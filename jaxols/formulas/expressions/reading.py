@@ -7,6 +7,7 @@ import re
 import types
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,13 +39,22 @@ class _AsOperators(ast.NodeTransformer):
         return node
 
 
+@dataclass(frozen=True)
+class Module:
+    """Stands for a module of the caller's, as a module cannot be pickled."""
+
+    name: str
+
+
 class Expression(ast.NodeTransformer):
     """In the `tree`, every name but a local one is an alias: of one of the `columns`, or of one of the `variables`."""
 
     def __init__(self, tokens: Tokens, names: Collection[str]) -> None:
         self.columns: dict[str, str] = {}
         self.variables: dict[str, Any] = {}
-        self._names, self._spelt = names, dict[str, str]()
+        self.borrowed: dict[str, tuple[str, object]] = {}  # the name and value of the caller's that an alias is from
+        self._names = names
+        self._spelt: dict[str, str] = {}
         self._context: Mapping[str, object] = {}
         self._is_python = bool(re.search(r"\blambda\b.*:", joined(tokens)))  # whose operators must stay its own
         try:
@@ -124,7 +134,11 @@ class Expression(ast.NodeTransformer):
             raise hints.unknown_function(name, list(map(self.text_of, arguments)), known.NAMES)
         if value is known.UNDEFINED or (call is None and isinstance(value, known.Special)):
             raise hints.missing_term(whole, self._names, {})
-        return self._variable(value, name)
+        alias = self._variable(value, name)
+        if value is self._context.get(name, known.UNDEFINED):
+            kept = Module(value.__name__) if isinstance(value, types.ModuleType) else self.variables[alias.id]
+            self.borrowed[alias.id] = name, kept
+        return alias
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self._name(node, node.id)
@@ -140,8 +154,12 @@ class Expression(ast.NodeTransformer):
             spelt = f"{self.text_of(base)}.{node.attr}"
             if not hasattr(module, node.attr):
                 raise ValueError(f"the formula uses {spelt}, but {module.__name__} has no such name")
-            del self.variables[base.id]  # type: ignore[attr-defined]
-            return self._variable(getattr(module, node.attr), spelt)
+            assert isinstance(base, ast.Name)
+            del self.variables[base.id]
+            alias = self._variable(getattr(module, node.attr), spelt)
+            if base.id in self.borrowed:
+                self.borrowed[alias.id] = self.borrowed[base.id]
+            return alias
         return ast.Attribute(base, node.attr, ast.Load())
 
     def visit_Call(self, node: ast.Call) -> ast.expr:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxols.formulas.expressions import series
 from jaxols.formulas.expressions.nodes import Node
-from jaxols.formulas.reach import Refusal, Use
+from jaxols.formulas.reach import Past, Refusal, Use
 from jaxols.formulas.rows import Panel, Rows
 from jaxols.messages import printable, quoted
 
@@ -18,7 +18,28 @@ Step = tuple[str, tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
-class _InOrder(Node):
+class InOrder(Node):
+    """An expression whose value in a row depends on the unit's other rows. With a time, it learns its input."""
+
+    @property
+    def past(self) -> Past:
+        """How much of a unit's past it needs in order to go on."""
+        return Past.LAST_ROWS
+
+    @property
+    def rows_back(self) -> int:
+        """How many of a unit's last rows it needs, if that is all."""
+        return 0
+
+    @property
+    def counts_periods(self) -> bool:
+        """Whether it steps through the table's calendar, and not through the unit's own rows."""
+        return False
+
+    def carried(self, values: pd.Series, panel: Panel, last_rows: np.ndarray) -> pd.Series:
+        """Its input, changed so that it can go on from the units' `last_rows` alone."""
+        return values
+
     def compute(self, rows: Rows) -> pd.Series:
         panel, values = rows.timeline.panel(self.text), self.inputs[0].column(rows)
         if panel.fitted_rows:  # new rows go on from those of the fit
@@ -30,17 +51,26 @@ class _InOrder(Node):
         return self.follow(values, panel, rows)[panel.fitted_rows :].reset_index(drop=True)
 
     def follow(self, values: pd.Series, panel: Panel, rows: Rows) -> pd.Series:
+        """Its value in each row, from its input's `values`."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
-class Shift(_InOrder):
+class Shift(InOrder):
     """The unit's value so many `steps` earlier, which count periods or else its own rows."""
 
     steps: int
     by_period: bool
     combine: Callable[[pd.Series, pd.Series], pd.Series] | None  # of the present value and the earlier one
     by_rows: str  # the same, as it is written for steps that count rows
+
+    @property
+    def rows_back(self) -> int:
+        return max(self.steps, 0)
+
+    @property
+    def counts_periods(self) -> bool:
+        return self.by_period
 
     def follow(self, values: pd.Series, panel: Panel, rows: Rows) -> pd.Series:
         keys, count = panel.keys, len(panel.keys)
@@ -78,14 +108,44 @@ class Shift(_InOrder):
 
 
 @dataclass(frozen=True, eq=False)
-class Running(_InOrder):
+class Running(InOrder):
     """Methods of pandas that run along each unit, as cumsum() and rolling(12).mean() do."""
 
     chain: tuple[Step, ...]
 
+    @property
+    def past(self) -> Past:
+        name = self.chain[0][0]
+        if name in ("expanding", "ewm"):
+            return Past.ALL_ROWS
+        return Past.LAST_ROWS if self.rows_back or name == "bfill" else Past.TOTAL
+
+    @property
+    def rows_back(self) -> int:
+        name, arguments, keywords = self.chain[0]
+        if name == "rolling":
+            return int(arguments[0] if arguments else keywords["window"])
+        return int(keywords.get("limit") or 0) if name == "ffill" else 0
+
+    def carried(self, values: pd.Series, panel: Panel, last_rows: np.ndarray) -> pd.Series:
+        """A running total goes on from the first of a unit's last rows, if that holds the total so far."""
+        if self.past is not Past.TOTAL:
+            return values
+        is_kept = np.isin(panel.order, last_rows)
+        is_first = is_kept & ~np.r_[False, is_kept[:-1] & (np.diff(panel.units) == 0)]
+        totals = series.take(self._along(values, panel), panel.order).groupby(panel.units).ffill()
+        source = np.arange(len(values))
+        source[panel.order[is_first]] = len(values) + np.flatnonzero(is_first)
+        return series.take(pd.concat([self._typed(values), totals], ignore_index=True), source)
+
     def follow(self, values: pd.Series, panel: Panel, rows: Rows) -> pd.Series:
-        if self.chain[0][0] not in ("ffill", "bfill"):
-            values = pd.Series(series.floats(values), copy=False)
+        return self._along(values, panel)
+
+    def _typed(self, values: pd.Series) -> pd.Series:
+        return values if self.chain[0][0] in ("ffill", "bfill") else pd.Series(series.floats(values), copy=False)
+
+    def _along(self, values: pd.Series, panel: Panel) -> pd.Series:
+        values = self._typed(values)
         found = ordered = series.take(values, panel.order)
         if len(ordered):
             found = ordered.groupby(panel.units)

@@ -20,8 +20,8 @@ def rows_used(fit: Labelled, n_dropped: np.ndarray, fits: np.ndarray) -> list[st
     reasons = [counted(singletons, "singleton")] if singletons else []
     if dropped > singletons:
         reasons.append(("the others " if singletons else "") + "missing, infinite or of weight 0")
-    count = len(fit.responses)
-    subject = "Rows over all responses" if count > 1 and (fits % count != fits[:1] % count).any() else "Rows"
+    _, responses = fit._labels.request.stacking.group_and_response(fits)
+    subject = "Rows over all responses" if (responses != responses[:1]).any() else "Rows"
     line = f"{subject}: {int(fit.nobs[fits].sum()):,} used, {dropped:,} dropped"
     lines = [f"{line} ({'; '.join(reasons)})" if reasons else line]
     if names := fit._labels.always_missing:

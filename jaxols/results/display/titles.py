@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxols.formulas.reach import Reach
-from jaxols.inference.covariance import HAC, Cluster, Covariance
+from jaxols.inference.errors import Needs
 from jaxols.messages import counted
 from jaxols.results.effects import factor_names
 from jaxols.results.labelled import Labelled
@@ -18,9 +18,9 @@ def title(fit: Labelled, extent: str, names_time: bool = True) -> list[str]:
         extent += f", {len(fit.responses):,} responses"
     if request.weights:
         extent += f"; weights: {request.weights}"
-    kind = errors(fit.cov, sums_by_time=fit._fitted.estimates.df_test is not None)
-    if isinstance(fit.cov, Cluster):
-        kind += _clusters(fit, fit.cov)
+    kind = errors_of(fit)
+    if request.clusters:
+        kind += _clusters(fit)
     method = "Two-stage least squares" if request.formula.instruments else "Least squares"
     return [
         f"{method}: {fit.formula}",
@@ -30,13 +30,15 @@ def title(fit: Labelled, extent: str, names_time: bool = True) -> list[str]:
     ]
 
 
-def errors(cov: Covariance, sums_by_time: bool = False) -> str:
-    """The name of a kind of standard errors."""
-    if isinstance(cov, Cluster):
-        return f"clustered by {' and '.join(cov.by)}"
-    if isinstance(cov, HAC):
-        return f"{'Driscoll-Kraay' if sums_by_time else 'Newey-West'}, {counted(cov.lags, 'lag')}"
-    return cov
+def errors_of(fit: Labelled) -> str:
+    """The name of the fit's kind of standard errors."""
+    request = fit._labels.request
+    if request.clusters:
+        return f"clustered by {' and '.join(request.clusters)}"
+    if request.errors.needs is Needs.ORDER:
+        sums_by_time = fit._fitted.estimates.own_df is not None
+        return f"{'Driscoll-Kraay' if sums_by_time else 'Newey-West'}, {counted(request.errors.lags, 'lag')}"
+    return request.errors.name
 
 
 def settings(fit: Labelled, names_time: bool = True) -> list[str]:
@@ -54,12 +56,12 @@ def settings(fit: Labelled, names_time: bool = True) -> list[str]:
     return ["; ".join(parts)] if parts else []
 
 
-def _clusters(fit: Labelled, cov: Cluster) -> str:
+def _clusters(fit: Labelled) -> str:
     counts = fit.df_test[fit.nobs > 0] + 1
     if not len(counts):
         return ""
     extent = _range(counts, "cluster")
-    return f" ({extent} in the smaller way)" if len(cov.by) > 1 else f" ({extent})"
+    return f" ({extent} in the smaller way)" if len(fit._labels.request.clusters) > 1 else f" ({extent})"
 
 
 def _absorbed(fit: Labelled) -> list[str]:

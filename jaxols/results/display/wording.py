@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxols.results.labelled import Labelled
-from jaxols.tables.frames import as_narwhals
+from jaxols.tables.frames import DataFrame, as_narwhals
 from jaxols.tables.keys import key_text
 
 _LONGEST_KEY = 40
@@ -43,10 +43,15 @@ def key_names(fit: Labelled) -> list[str]:
 
 def keys_of(fit: Labelled, fits: Sequence[int] | np.ndarray) -> list[list[str]]:
     """The keys of some fits as text, with their response if there are several."""
-    keys = as_narwhals(fit._keys)
-    if not keys.columns or not len(fits):
-        return [[] for _ in fits]
-    return [[shortened(key_text(value)) for value in row] for row in keys[np.asarray(fits)].rows()]
+    return key_texts(fit._keys, fits)
+
+
+def key_texts(table: DataFrame, rows: Sequence[int] | np.ndarray) -> list[list[str]]:
+    """Some rows of a table of keys, as text."""
+    keys = as_narwhals(table)
+    if not keys.columns or not len(rows):
+        return [[] for _ in rows]
+    return [[shortened(key_text(value)) for value in row] for row in keys[np.asarray(rows)].rows()]
 
 
 def names_of(fit: Labelled, fits: Sequence[int] | np.ndarray) -> list[str]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_NAMED = 40
+MOST_NAMED = 40
 _MOST_RANKED = 400
 _ENDS_NAMED = 3
 
@@ -28,8 +28,8 @@ def plot_coefficients(
     if kind == "distribution" or (kind is None and len(fits) > _MOST_RANKED):
         return _distributions(fit, fits, choosing.terms_of(fit.terms, terms))
     if len(fits) == 1:
-        return _terms_of_one(fit, int(fits[0]), choosing.terms_of(fit.terms, terms, _MOST_NAMED), level)
-    draw = _named if len(fits) <= _MOST_NAMED else _ranked
+        return _terms_of_one(fit, int(fits[0]), choosing.terms_of(fit.terms, terms, MOST_NAMED), level)
+    draw = _named if len(fits) <= MOST_NAMED else _ranked
     return draw(fit, fits, choosing.terms_of(fit.terms, terms), level)
 
 
@@ -38,7 +38,8 @@ def _title(fit: Labelled, terms: list[int]) -> str:
     return f"{title}, by {', '.join(fit.by)}" if fit.by else title
 
 
-def _caption(level: float) -> str:
+def caption(level: float) -> str:
+    """What the bars and their colours mean."""
     return f"with {100 * level:g}% interval (grey if it covers 0)"
 
 
@@ -46,11 +47,13 @@ def _colours(limits: np.ndarray) -> np.ndarray:
     return np.where((limits[:, 0] > 0) | (limits[:, 1] < 0), BLUE, GREY)
 
 
-def _forest(axes: "Axes", names: list[str], coef: np.ndarray, limits: np.ndarray) -> None:
+def forest(axes: "Axes", names: Sequence[str], coef: np.ndarray, limits: np.ndarray) -> None:
+    """Draw each coefficient with its limits, one below another, and with their names if there is room."""
     places, colours = np.arange(len(names)), _colours(limits)
     axes.hlines(places, limits[:, 0], limits[:, 1], colors=colours, linewidth=1.4)
     axes.scatter(coef, places, c=colours, s=18, zorder=3)
-    axes.set_yticks(places, list(map(literal, names)))
+    named = len(names) if len(names) <= MOST_NAMED else 0
+    axes.set_yticks(places[:named], list(map(literal, names[:named])))
     axes.set_ylim(len(names) - 0.5, -0.5)
     mark_zero(axes, horizontal=False)
 
@@ -59,8 +62,8 @@ def _terms_of_one(fit: Labelled, index: int, terms: list[int], level: float) -> 
     limits = fit.conf_int(level)[index, terms]
     title = ": ".join(filter(None, [choosing.title_of(fit, terms), *wording.names_of(fit, [index])]))
     figure, (axes,) = panels(1, 1, (7, 1.2 + 0.25 * len(terms)), title)
-    _forest(axes, [wording.shortened(fit.terms[j]) for j in terms], fit.coef[index, terms], limits)
-    axes.set_xlabel(f"Coefficient, {_caption(level)}")
+    forest(axes, [wording.shortened(fit.terms[j]) for j in terms], fit.coef[index, terms], limits)
+    axes.set_xlabel(f"Coefficient, {caption(level)}")
     return figure
 
 
@@ -69,9 +72,9 @@ def _named(fit: Labelled, fits: np.ndarray, terms: list[int], level: float) -> "
     limits, names = fit.conf_int(level)[fits], wording.names_of(fit, fits)
     figure, grid = panels(len(terms), 3, (3.8, 1.4 + 0.2 * len(fits)), _title(fit, terms), sharey=True)
     for axes, j in zip(grid, terms, strict=True):
-        _forest(axes, names, fit.coef[fits, j], limits[:, j])
+        forest(axes, names, fit.coef[fits, j], limits[:, j])
         axes.set_xlabel(literal(fit.terms[j]))
-    figure.supxlabel(f"Coefficient, {_caption(level)}", fontsize=9)
+    figure.supxlabel(f"Coefficient, {caption(level)}", fontsize=9)
     return figure
 
 
@@ -85,7 +88,7 @@ def _ranked(fit: Labelled, fits: np.ndarray, terms: list[int], level: float) -> 
         axes.vlines(places, limits[known, j, 0], limits[known, j, 1], colors=colours, linewidth=1, alpha=0.55)
         axes.scatter(places, fit.coef[known, j], c=colours, s=7, zorder=3)
         axes.set_ylabel(literal(f"Coefficient of {fit.terms[j]}"))
-        axes.set_xlabel(f"{len(known):,} fits in order, each {_caption(level)}", fontsize=9)
+        axes.set_xlabel(f"{len(known):,} fits in order, each {caption(level)}", fontsize=9)
         mark_zero(axes, horizontal=True)
         _list_end(axes, "Highest", fit, known[::-1][:_ENDS_NAMED], j, (0.03, 0.97), "left", "top")
         _list_end(axes, "Lowest", fit, known[:_ENDS_NAMED], j, (0.97, 0.03), "right", "bottom")

@@ -1,20 +1,21 @@
 """The derivation's identities, checked on the groups of a table."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxols import theory
+from jaxols.files import Files
 from jaxols.tables import sources
+from jaxols.tables.frames import Data
 from jaxols.tables.request import Call
 
 
 def check_table(
-    formula: str, data: Any, by: str | Sequence[str] | None = None, weights: str | None = None
+    formula: str, data: Data | Files, by: str | Sequence[str] | None = None, weights: str | None = None
 ) -> theory.Report:
-    """As `theory.check`, for the fits that `jaxols.fit` would make of the same arguments."""
+    """The report of `theory.check`, for the fits that `jaxols.fit` would make of the same arguments."""
     table = sources.load_plain("check", data, Call(formula, {}, by, weights))
     design, spec, responses = table.design, table.spec, table.request.formula.responses
     fits = design.fits(table.groups.labels).codes
@@ -23,8 +24,10 @@ def check_table(
     keys = nw.from_native(table.keys.native, eager_only=True)
 
     def label(fit: int) -> str:
-        group, response = divmod(fit, len(responses))
-        parts = [*(keys.row(group) if table.request.by else ()), *[responses[response].name] * (len(responses) > 1)]
+        group, response = table.request.stacking.group_and_response(fit)
+        parts = list(keys.row(int(group))) if table.request.by else []
+        if len(responses) > 1:
+            parts.append(responses[response].name)
         return ", ".join(map(str, parts)) or "all rows"
 
     X, y = values[: spec.terms].T, values[spec.terms]

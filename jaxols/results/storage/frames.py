@@ -1,0 +1,38 @@
+"""A table of keys in a file. It comes back as the same kind of table, with the same types."""
+
+import pandas as pd
+import pyarrow as pa
+
+from jaxols.results.storage import values
+from jaxols.results.storage.archive import Json, Reader, Writer
+from jaxols.tables.frames import Frame, as_narwhals, is_pandas
+
+
+def encode(frame: Frame, writer: Writer) -> Json:
+    """The JSON for a table. Its columns go to the `writer`."""
+    if is_pandas(frame.native):
+        columns = {name: values.encode_column(frame.native[name], writer) for name in frame.names}
+        return {"kind": "pandas", "rows": len(frame), "columns": columns}
+    if isinstance(frame.native, pa.Table):
+        return {"kind": "files" if frame.as_pandas else "pyarrow", "table": writer.table(frame.native)}
+    found = as_narwhals(frame.native)
+    if not found.implementation.is_polars():
+        return {"kind": "files", "table": writer.table(found.to_arrow())}
+    return {"kind": "polars", "table": writer.table(found.to_arrow())}
+
+
+def decode(saved: Json, reader: Reader) -> Frame:
+    """The table that `encode` was given. Where polars is not installed, its tables come back as those of pandas."""
+    if saved["kind"] == "pandas":
+        columns = {name: values.decode_column(column, reader) for name, column in saved["columns"].items()}
+        if any(len(column) != saved["rows"] for column in columns.values()):
+            raise ValueError("a table's columns differ in length")
+        return Frame(pd.DataFrame(columns, index=range(saved["rows"])))
+    table = reader.table(saved["table"])
+    if saved["kind"] == "polars":
+        try:
+            import polars as pl
+        except ImportError:
+            return Frame(table, as_pandas=True)
+        return Frame(pl.from_arrow(table))
+    return Frame(table, as_pandas=saved["kind"] != "pyarrow")
