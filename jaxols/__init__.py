@@ -15,6 +15,7 @@ _HOMES = {
     "adjust_p": "inference.multiple",
     "fit": "api.fit",
     "TableFit": "results.table_fit",
+    "load": "api.loading",
     "Files": "files",
     "rolling": "api.rolling",
     "RollingFit": "results.rolling_fit",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from jaxols import theory as theory
     from jaxols.api.fama_macbeth import fama_macbeth as fama_macbeth
     from jaxols.api.fit import fit as fit
+    from jaxols.api.loading import load as load
     from jaxols.api.ols import ols as ols
     from jaxols.api.rolling import rolling as rolling
     from jaxols.api.rolling_ols import rolling_ols as rolling_ols
