@@ -24,6 +24,7 @@ _HOMES = {
     "FamaMacBeth": "results.premia",
     "scan": "api.scan",
     "Scan": "results.scan",
+    "check_device": "api.checkup",
 }
 _MODULES = ("distributions", "theory")
 __all__ = [*_HOMES, *_MODULES]
@@ -31,6 +32,7 @@ __all__ = [*_HOMES, *_MODULES]
 if TYPE_CHECKING:
     from jaxols import distributions as distributions
     from jaxols import theory as theory
+    from jaxols.api.checkup import check_device as check_device
     from jaxols.api.fama_macbeth import fama_macbeth as fama_macbeth
     from jaxols.api.fit import fit as fit
     from jaxols.api.loading import load as load
