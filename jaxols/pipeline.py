@@ -6,23 +6,32 @@
 4. The covariance makes its own passes, and the estimates follow.
 
 What a fit takes depends on its own verdict. The other fits decide only whether it is picked out first.
+
+Windows take the same steps, but there are as many as rows, so each is reported at once and its solution is dropped.
 """
 
 import logging
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias, cast
 
+import jax
 import numpy as np
 
+from jaxols.inference import sandwich
 from jaxols.inference.basis import Model, Units
+from jaxols.inference.discounting import DecaySums
 from jaxols.inference.errors import CLASSICAL, Errors, Needs
 from jaxols.inference.estimates import Estimates, estimate, with_p_values
 from jaxols.inference.fitted import Fitted
+from jaxols.layouts.rolling.choice import Chosen
+from jaxols.layouts.rolling.device import DeviceWindows
+from jaxols.layouts.rolling.kernels import Summed
+from jaxols.layouts.rolling.layout import Rolling, Unstored
 from jaxols.runtime import switches
 from jaxols.runtime.chunks import map_fits
-from jaxols.runtime.context import Array, cached_partial
+from jaxols.runtime.context import Array, Tree, cached_partial
 from jaxols.runtime.memory import ONE_MATRIX_COLUMNS
-from jaxols.runtime.trees import replace_fits, take_fits
+from jaxols.runtime.trees import collect, replace_fits, take_fits
 from jaxols.runtime.unrolling import unrolled
 from jaxols.solver import driver, trial
 from jaxols.solver.deferred import Amended, Unsolved
@@ -30,6 +39,12 @@ from jaxols.solver.layout import Layout, RowLabels, Start, Then
 from jaxols.solver.state import Solution, Spec
 
 _log = logging.getLogger("jaxols")
+
+Report: TypeAlias = Callable[[Model, DecaySums | None, Tree], Tree]
+"""A function of some windows' models, their sums for a half-life, and a per-fit tree. It gives what is kept of them."""
+
+_FROM_SQUARED_SCORES = {"HC0": False, "HC1": True}
+"""The errors that need only the sum of the squared scores, and whether they adjust it for the rank."""
 
 
 class _Early(NamedTuple):
@@ -51,6 +66,64 @@ def fit(
 def estimates_of(spec: Spec, weighted: bool, model: Model) -> Estimates:
     """The estimates of fits that have had all their passes."""
     return map_fits(cached_partial(estimate, spec, weighted), model, columns=spec.columns)
+
+
+def layout_of_windows(chosen: Chosen, errors: Errors) -> Rolling:
+    """The layout of the `chosen` windows, which starts with running sums if those can give these `errors`."""
+    has_moments = errors.name in _FROM_SQUARED_SCORES
+    return Rolling(chosen, has_moments or errors.needs is Needs.NOTHING, has_moments)
+
+
+def fit_windows(
+    layout: Rolling, report: Report, per_fit: Tree, errors: Errors = CLASSICAL, labels: Sequence[RowLabels] = ()
+) -> Tree:
+    """The result of `report` for every window: from running sums, or else from its rows, a span at a time."""
+    _log.debug("layout: %s", layout.name)
+    _, state, found = layout.start(cached_partial(_report_summed, report, errors), per_fit)
+    failed = np.flatnonzero(cast(Unstored, state).todo)
+    _log.debug("refit: %d windows", len(failed))
+
+    def refit(index: np.ndarray) -> tuple[np.ndarray, Tree]:
+        part = layout.select(index)
+        solution = driver.settle(part, part.start(None, None).state.solved(layout.spec))  # refined, with no trial
+        meat = errors.meat(part, solution, labels)
+        solution, decayed = layout.completed(index, solution)
+        own = take_fits(per_fit, index, len(index))
+        return index, map_fits(report, Model(solution, meat), decayed, own, columns=layout.spec.columns)
+
+    refits = map(refit, layout.spans(failed, copies_rows=bool(labels)))
+    if found is None:
+        return collect(refits, layout.fits)
+    for index, part in refits:
+        for whole, values in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
+            whole[..., index] = values
+    return found
+
+
+def fit_windows_on_device(
+    report: Report, errors: Errors, layout: DeviceWindows, per_series: Tree, labels: Sequence[RowLabels]
+) -> Tree:
+    """As `fit_windows`, in one program. There, robust errors always take each window's rows."""
+    _log.debug("layout: %s", layout.name)
+
+    def finish(ends: Array, model: Model) -> Tree:
+        return unrolled(report, layout.spec.columns)(model, None, layout.of_series(per_series, ends))
+
+    def from_rows(ends: Array) -> Tree:
+        part = layout.select(ends)
+        solution = part.solve_with(_solve)
+        return finish(ends, Model(solution, errors.meat(part, solution, layout.in_windows(labels, ends))))
+
+    if errors.needs is Needs.NOTHING:
+        return layout.map_solutions(_solve, lambda ends, solution: finish(ends, Model(solution)))
+    return layout.map_pieces(from_rows)
+
+
+def _report_summed(report: Report, errors: Errors, state: Summed, per_fit: Tree) -> Tree:
+    meat = None
+    if state.squared_scores is not None:
+        meat = sandwich.plain_meat(_FROM_SQUARED_SCORES[errors.name], state.solution, state.squared_scores, None)
+    return report(Model(state.solution, meat), state.decayed, per_fit)
 
 
 def _fit(errors: Errors, layout: Layout, labels: Sequence[RowLabels], units: Units | None) -> Fitted:

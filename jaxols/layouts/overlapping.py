@@ -12,7 +12,7 @@ from jaxols.runtime.context import Tree
 from jaxols.solver.layout import Terms
 
 
-class _Repeated(NamedTuple):
+class Repeated(NamedTuple):
     """A source with the `rows` of another, which may come many times."""
 
     source: Source
@@ -38,9 +38,8 @@ class Overlapping(Grouped):
         (runs,) = self.blocks
         rows = runs.all_rows()
         apart = Runs(None, runs.fit, np.cumsum(runs.size) - runs.size, runs.size)
-        return Grouped(
-            self.spec, _Repeated(self.source, rows), self.fits, len(rows), lambda: [apart], self._numbers
-        ), rows
+        layout = Grouped(self.spec, Repeated(self.source, rows), self.fits, len(rows), lambda: [apart], self._numbers)
+        return layout, rows
 
     def map_rows(self, terms: Terms, state: Tree) -> Tree:
         """The results of `terms` for the rows of each fit, one fit after another."""

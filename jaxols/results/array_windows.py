@@ -1,20 +1,124 @@
 """The result of `rolling_ols`."""
 
-from typing import Any
+import math
+from collections.abc import Iterable
+from typing import NamedTuple, NoReturn
 
+import jax
+import numpy as np
+
+from jaxols.estimators.windows.reports import Found
+from jaxols.inference.fitted import Fitted
 from jaxols.messages import counted
 from jaxols.results.description import Notes, what_was_found
+from jaxols.results.lazy import lazy
 from jaxols.results.statistics import Statistics
+from jaxols.runtime.context import Array, Tree, is_traced, precision_for
+from jaxols.runtime.outputs import OutputFormat, read_only
+from jaxols.solver.state import Spec
 
 
+class Settings(NamedTuple):
+    """What all the windows share."""
+
+    spec: Spec
+    notes: Notes
+    options: str  # the arguments that shaped the windows, as text
+
+
+@jax.tree_util.register_pytree_node_class
 class RollingStatistics(Statistics):
-    """The statistics of `ols`, for the window that ends at each row."""
+    """The statistics of the window that ends at each row, as `rolling_ols` returns them.
 
-    _notes: Notes
-    _options: dict[str, Any]
+    They are those of a `Fit` but for `vcov`: `coef`, `std_error` and `p_value` are (..., n, k), and `r2`, `nobs` and
+    `status` are (..., n). This is an immutable pytree whose leaves all begin with (..., n), so a function under `jit`
+    or `vmap` can return it, and `jax.tree.map` can pick windows from it.
+
+    >>> import jax, jaxols
+    >>> windows = jaxols.rolling_ols([[1], [2], [3], [4]], [1, 2, 4, 8], window=3)
+    >>> jax.tree.map(lambda leaf: leaf[-1], windows).coef.round(2).tolist()
+    [-4.33, 3.0]
+    """
+
+    # It is held with its windows last, or as the leaves that a transform gave it. Each yields the other.
+
+    _settings: Settings
+
+    def __init__(self, settings: Settings, found: Found, shape: tuple[int, ...], output_format: OutputFormat) -> None:
+        super().__init__(settings.spec, Fitted(found.estimates, None), shape, output_format)
+        self.__dict__.update(_settings=settings, _found=found)
+
+    def tree_flatten(self) -> tuple[tuple[Found], Settings]:
+        """The leaves and the static part, for JAX."""
+        return (self._leaves,), self._settings
+
+    @classmethod
+    def tree_unflatten(cls, settings: Settings, children: tuple[Found]) -> "RollingStatistics":
+        """The statistics that `tree_flatten` took apart."""
+        result = object.__new__(cls)
+        result.__dict__.update(
+            _spec=settings.spec, _settings=settings, _leaves=children[0], _traced=is_traced(children)
+        )
+        return result
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _unpickled, (self._settings, jax.tree.map(np.asarray, self._leaves))
+
+    def __dir__(self) -> Iterable[str]:
+        return [name for name in super().__dir__() if name != "vcov"]
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
-        found = what_was_found(self._spec, self._notes, self._fitted.estimates)
-        phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}", options, *found]
+        phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}", self._settings.options]
+        status = (self.__dict__.get("_found") or self._leaves).estimates.status
+        has_values = isinstance(status, np.ndarray | np.generic) or getattr(status, "is_fully_addressable", False)
+        if not self._traced and has_values and status.dtype == np.int8:
+            phrases += what_was_found(self._spec, self._settings.notes, self._fitted.estimates)
         return f"<jaxols rolling fits: {'; '.join(phrases)}>"
+
+    @property
+    def vcov(self) -> NoReturn:  # type: ignore[override]
+        """Not available: this holds neither the windows' matrices nor their rows. A `RollingFit` has it."""
+        raise AttributeError("rolling_ols keeps no covariance matrices; the result of jaxols.rolling has vcov")
+
+    @lazy
+    def n_lags(self) -> Array:
+        """The number of lags that each window chose under `HAC("auto")`."""
+        if self._found.lags is None:
+            raise AttributeError('only a fit with cov=HAC("auto") has n_lags')
+        return self._public(self._found.lags)
+
+    @lazy
+    def _leaves(self) -> Found:
+        return self._public(self._found)
+
+    @lazy
+    def _shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self._leaves.estimates.sigma.shape
+
+    @lazy
+    def _found(self) -> Found:
+        shape = self._shape
+
+        def windows_last(leaf: Array) -> Array:
+            leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+            return leaf.reshape(math.prod(shape), *leaf.shape[len(shape) :]).T
+
+        with precision_for(self._leaves):
+            return jax.tree.map(windows_last, self._leaves)
+
+    @lazy
+    def _fitted(self) -> Fitted:  # type: ignore[override]
+        return Fitted(self._found.estimates, None)
+
+    @lazy
+    def _format(self) -> OutputFormat:  # type: ignore[override]
+        sigma = self._leaves.estimates.sigma
+        return OutputFormat.for_inputs(sigma, sigma.dtype == np.float32)
+
+    @lazy
+    def _overall(self) -> tuple[Array, Array]:
+        return self._overall_from(self._goodness.f_value if self._found.f_value is None else self._found.f_value)
+
+
+def _unpickled(settings: Settings, leaves: Tree) -> RollingStatistics:
+    return RollingStatistics.tree_unflatten(settings, (jax.tree.map(read_only, leaves),))

@@ -17,11 +17,15 @@ from jaxols.layouts.dense import Batch
 from jaxols.layouts.grouped import Grouped
 from jaxols.layouts.on_device import device_layout
 from jaxols.layouts.overlapping import Overlapping
+from jaxols.layouts.rolling.choice import Chosen
+from jaxols.layouts.rolling.chunked import Chunked
+from jaxols.layouts.rolling.layout import Rolling
+from jaxols.layouts.rolling.windows import Rule, windows_of
 from jaxols.layouts.runs import Runs
 from jaxols.layouts.scattered import Scattered
 from jaxols.layouts.sharded import Sharded, Spread
 from jaxols.layouts.sources import ArraySource, Labels
-from jaxols.runtime.context import platform
+from jaxols.runtime.context import cached_partial, platform
 from jaxols.solver import passes, small
 from jaxols.solver.state import Scaling, Spec, Todo
 from jaxols.tables.frames import Frame
@@ -83,6 +87,20 @@ def groups(make, order):
     return Case(layout, Labels(firm, CLUSTERS), lambda values: values[np.argsort(order)].reshape(FITS, ROWS))
 
 
+def windows():
+    """The regressions end to end as one series, and of its windows those that hold one regression each."""
+    x, y, weights, firm, fit = long_columns(np.arange(FITS * ROWS))
+    spans = windows_of(Rule.of(ROWS, None, None, 0), Labels(0 * fit, 1), None)
+    rows = Chunked(spec(), ArraySource([x, y, weights], True), spans, weights > 0)
+
+    def by_fit(values):
+        found = np.full((FITS, ROWS), np.nan)
+        found[:, VALID] = values.reshape(FITS, -1)
+        return found
+
+    return Case(Rolling(Chosen(rows, 1, np.arange(1, FITS + 1) * ROWS - 1)), Labels(firm, CLUSTERS), by_fit)
+
+
 class TwoParts(NamedTuple):
     table: pd.DataFrame
 
@@ -108,9 +126,10 @@ CASES = {
     "groups": lambda: groups(Grouped.in_order, np.arange(FITS * ROWS)),
     "scattered groups": lambda: groups(Scattered, SHUFFLE),
     "stream": stream,
+    "windows": windows,
 }
 UNORDERED = ("scattered groups", "stream")
-ON_HOST = ("dense", "shared design", "groups", *UNORDERED)
+ON_HOST = ("dense", "shared design", "groups", "windows", *UNORDERED)
 
 
 @pytest.fixture(params=CASES)
@@ -160,6 +179,22 @@ def test_the_first_pass(case):
     close(nobs, VALID.sum())
     close(log_weight, np.log(WEIGHTS[VALID]).sum())
     close(todo, Todo.NOTHING)
+
+
+def _scaled_slope(spec, state, factor):
+    design, response, _ = state.judged(spec)
+    return factor[0] * response.coef[1] * design.scale[1] / response.scale
+
+
+def _slopes_at_the_start(layout, labels, factor):
+    return layout.start(cached_partial(_scaled_slope, layout.spec), factor).result
+
+
+@pytest.mark.parametrize("case", ["groups", "windows"], indirect=True)
+def test_the_start_applies_a_function_to_each_fit(case):
+    root = np.sqrt(WEIGHTS)[:, None]
+    slopes = np.linalg.lstsq(root * Z[0, :, :2], root * Y.T)[0][1]
+    close(case.layout.run(_slopes_at_the_start, (), FACTOR[None]), FACTOR * slopes)
 
 
 def _anchor(layout, labels, per_fit):

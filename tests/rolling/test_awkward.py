@@ -7,24 +7,10 @@ from limits import assert_refused, run_capped
 
 import jaxols
 from benchmarks.awkward import patterns
-from jaxols.layouts.rolling import attempts
 from jaxols.runtime import chunks
 
 ROWS = 30_000
 NAMES = [name for name, *_ in patterns(np.random.default_rng(0), 10)]
-
-
-@pytest.fixture
-def rows_read_again(monkeypatch):
-    """The length of each window that is solved from its own rows."""
-    lengths, solved = [], attempts._Roller.solved
-
-    def counting(self, at):
-        lengths.extend(at + 1 - self.windows.start[at])
-        return solved(self, at)
-
-    monkeypatch.setattr(attempts._Roller, "solved", counting)
-    return lengths
 
 
 def by_long_doubles(X, y, weights):

@@ -120,7 +120,7 @@ def chunking(request, monkeypatch):
     if "many" in request.param:
         monkeypatch.setattr(chunks, "chunk_bytes", lambda: 2**14)
     if "precision" in request.param:
-        monkeypatch.setattr(attempts._Roller, "mostly_fails", lambda *_: True)
+        monkeypatch.setattr(attempts.Attempts, "mostly_fails", lambda *_: True)
 
 
 @pytest.mark.usefixtures("chunking")
@@ -163,14 +163,12 @@ def test_a_shuffled_panel(panel, window, halflife, lag):
 
 @pytest.mark.usefixtures("chunking")
 @pytest.mark.parametrize("window", [600, None])
-def test_ill_conditioned_windows_are_not_each_refitted(rng, monkeypatch, window):
+def test_ill_conditioned_windows_are_not_each_refitted(rng, rows_read_again, window):
     table = series(rng, 2000)
     table["z"] = table.x + 1e-4 * rng.normal(size=2000)
     table["y"] = table.x + table.z + 1e-4 * table.y
-    refitted, solved = [], attempts._Roller.solved
-    monkeypatch.setattr(attempts._Roller, "solved", lambda self, at: refitted.extend(at) or solved(self, at))
     fit = jaxols.rolling("y ~ x + z + I(x - z)", table, window=window, min_obs=10)
-    assert len(refitted) < 50 and np.isnan(fit.coef[:, 3]).all()
+    assert len(rows_read_again) < 50 and np.isnan(fit.coef[:, 3]).all()
     want = np.array(
         [
             fresh(table[["x", "z"]].to_numpy(), table.y.to_numpy(), last(window or 2000, 2000)(i) * 1.0, 10)
@@ -228,8 +226,9 @@ def test_tables(panel, kind):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"cov": "HC1"}, "not 'HC1'"),
-        ({"cov": jaxols.HAC(2)}, r"not HAC\(2\)"),
+        ({"cov": "HC4"}, "not 'HC4'"),
+        ({"cov": "HC1", "halflife": 5}, "HC1 errors cannot be combined with a halflife"),
+        ({"cov": jaxols.HAC(2, "z"), "time": "t"}, "one time"),
         ({"window": 0}, "positive"),
         ({"window": "5m"}, "min, h"),
         ({"window": "5d"}, "no time was given"),

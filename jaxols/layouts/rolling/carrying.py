@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.layouts.rolling import sums
+from jaxols.layouts.rolling import moments, sums
 from jaxols.layouts.rolling.chunked import Chunked, without_decay
 from jaxols.layouts.rolling.sums import Blocks, Sum
 from jaxols.runtime import chunks, threads, trees
@@ -33,7 +33,8 @@ class _Pieces(NamedTuple):
 
 def _heads(rows: Chunked) -> _Pieces:
     begin = rows.cuts[:-1]
-    block, before = rows.block_of(begin), np.r_[0, begin[:-1]]
+    block = rows.block_of(begin)
+    before = np.r_[0, begin[:-1]]
     edge = rows.windows.edges[block]
     return _Pieces("head", np.maximum(edge, before), begin, block, before > edge)
 
@@ -52,20 +53,27 @@ def _packed(gram: Array) -> Array:
 def _carried_terms(decays: bool, rows: Rows, blocks: Blocks) -> list[Array]:
     """The sums that `decay_powers` lists."""
     rows, decay = without_decay(rows) if decays else (rows, None)
-    z, weights = passes.values_in(blocks.scaling, rows), passes.weights_in(Scaling(), rows)
-    attempts, sums = [z] if blocks.upper is None else [z, z.times(blocks.upper)], []
+    z = passes.values_in(blocks.scaling, rows)
+    weights = passes.weights_in(Scaling(), rows)
+    attempts = [z] if blocks.upper is None else [z, z.times(blocks.upper)]
+    sums = []
     for block in attempts:
         gram, magnitude = block.gram(weights, block.apply(jnp.abs))
         least = jnp.where(magnitude > 0, jnp.finfo(gram.dtype).tiny ** 0.5, 0)
         sums.append(_packed(small.unpack(gram) + small.identity(z.width, gram.dtype) * least))
+    if blocks.has_moments:
+        columns = jnp.stack([attempts[-1].column(j) for j in range(z.width)])
+        sums.append(moments.products(columns, 1 if weights is None else weights).sum(-1))
     if decay is not None:
         gram, total, squared = attempts[-1].without_last().gram(weights * decay, decay, decay**2)
         sums += [total[None], squared[None], _packed(gram)]
     return sums
 
 
-def _plain(rows: Chunked, blocks: Blocks, pieces: _Pieces) -> dict[int, list[Sum]]:
-    edges, age, is_head = rows.windows.edges, rows.windows.age, pieces.side == "head"
+def _by_layout(rows: Chunked, blocks: Blocks, pieces: _Pieces) -> dict[int, list[Sum]]:
+    """The sums for every chunk, from one pass in which each piece is a fit."""
+    edges, age = rows.windows.edges, rows.windows.age
+    is_head = pieces.side == "head"
     decays = age is not None
     # A suffix serves the windows of the next block, and has their scaling and the age of their first row.
     aged_at = np.maximum(pieces.stop - 1, 0) if is_head else edges[pieces.block + 1]
@@ -80,8 +88,8 @@ def _plain(rows: Chunked, blocks: Blocks, pieces: _Pieces) -> dict[int, list[Sum
     return {j: [total[j] for total in totals] for j in range(len(pieces.block))}
 
 
-def _precise(rows: Chunked, blocks: Blocks, pieces: _Pieces, jobs: np.ndarray) -> dict[int, list[Sum]]:
-    """A layout adds its tiles in the working precision, so these sums come from the running ones."""
+def _by_running_sums(rows: Chunked, blocks: Blocks, pieces: _Pieces, jobs: np.ndarray) -> dict[int, list[Sum]]:
+    """The sums for the chunks `jobs`. A layout's pass would add its tiles in only the working precision."""
     is_needed = np.isin(np.arange(len(pieces.block)), jobs)
     for j in np.flatnonzero(pieces.continues)[:: -pieces.step]:
         is_needed[j - pieces.step] |= is_needed[j]
@@ -106,5 +114,8 @@ def _precise(rows: Chunked, blocks: Blocks, pieces: _Pieces, jobs: np.ndarray) -
 def carried(rows: Chunked, blocks: Blocks, jobs: np.ndarray) -> dict[int, tuple[list[Sum], list[Sum]]]:
     """For each of the chunks `jobs`, the sums before its head and before its tail."""
     sides = [_heads(rows), _tails(rows)] if rows.has_tails else [_heads(rows)]
-    found = [_precise(rows, blocks, own, jobs) if blocks.is_precise else _plain(rows, blocks, own) for own in sides]
+    if blocks.is_precise:
+        found = [_by_running_sums(rows, blocks, pieces, jobs) for pieces in sides]
+    else:
+        found = [_by_layout(rows, blocks, pieces) for pieces in sides]
     return {j: (found[0][j], found[-1][j]) for j in jobs}

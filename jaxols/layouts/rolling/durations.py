@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,8 @@ _MOST_MONTHS = 10**9  # reaches before any date, and cannot overflow
 
 
 class Duration(NamedTuple):
+    """A length of time, in months or else in nanoseconds."""
+
     months: int = 0
     nanoseconds: int = 0
 
@@ -34,7 +36,8 @@ class Duration(NamedTuple):
         return -(-self.nanoseconds * round(per_day) // _DAY)
 
 
-def as_duration(name: str, value: Any) -> Duration:
+def as_duration(name: str, value: object) -> Duration:
+    """The duration that the argument called `name` gives as text or a timedelta. Anything else is refused."""
     if isinstance(value, datetime.timedelta | np.timedelta64):
         span = np.timedelta64(getattr(value, "asm8", value))  # type: ignore[arg-type]  # pandas' own keeps nanoseconds
         unit, multiple = np.datetime_data(span.dtype)

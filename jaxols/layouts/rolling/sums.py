@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxols.runtime.context import Array, OptionalArray, Tree
+from jaxols.layouts.rolling import moments
+from jaxols.runtime.context import Array, Tree
 from jaxols.runtime.unrolling import materialise
 from jaxols.solver import pairs, small
 from jaxols.solver.compensated import two_sum
@@ -33,8 +34,9 @@ class Blocks:
     """How each block's windows are summed, with the blocks last."""
 
     scaling: Scaling  # only sums in twice the precision may have scales
-    upper: OptionalArray = None  # (k, k, blocks): a U for a second attempt
+    upper: Array | None = None  # (k, k, blocks): a U for a second attempt
     is_precise: bool = field(default=False, metadata={"static": True})
+    has_moments: bool = field(default=False, metadata={"static": True})  # for robust errors; see `moments`
 
 
 class Side(NamedTuple):
@@ -44,10 +46,10 @@ class Side(NamedTuple):
     weights: Array  # 0 for a row that is left out
     keep: Array  # what remains of the sum so far when a row is added: 0 at the edge of a block
     blocks: Blocks  # of each row
-    decay: OptionalArray  # with a half-life: the share of `weights` that is decay, and 0 for a row that is left out
+    decay: Array | None  # with a half-life: the share of `weights` that is decay, and 0 for a row that is left out
 
 
-class _Terms(NamedTuple):
+class Summands(NamedTuple):
     """What one running sum adds up: `products` of each row's `factors`."""
 
     products: Callable[..., Sum]
@@ -59,12 +61,15 @@ def decay_powers(blocks: Blocks, decays: bool) -> list[int]:
     """The running sums of a window, as the power of the decay λ in each.
 
     First comes each attempt's packed Gram matrix. With a half-life, Σλ follows, then Σλ², and then
-    XᵀΛ²VX for the last attempt's design.
+    XᵀΛ²VX for the last attempt's design. Without one, the moments of the last attempt's columns may follow.
     """
-    return [1] * (1 if blocks.upper is None else 2) + ([1, 2, 2] if decays else [])
+    grams = [1] if blocks.upper is None else [1, 1]
+    if blocks.has_moments:
+        return [*grams, 2]
+    return [*grams, 1, 2, 2] if decays else grams
 
 
-def _onto(decays: bool, earlier: Sum, keep: Array, sums: Sum) -> Sum:
+def onto(decays: bool, earlier: Sum, keep: Array, sums: Sum) -> Sum:
     """`sums`, plus what is kept of `earlier` ones. Not by a plain product: an overflow must end with its block."""
     if not isinstance(sums, Pair):
         return jnp.where(keep > 0, earlier * keep, 0) + sums
@@ -97,71 +102,94 @@ def _precise_products(z: Pair, weighted: Pair) -> Pair:
     return Pair(high, low + jnp.where((i == j)[:, None] & (right.high != 0), least, 0))
 
 
-def _plain_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Array], _Terms]]:
-    """Each attempt's Gram matrix, and the last one's design with its weights times a further decay."""
-    z, upper = jnp.where(side.weights > 0, values - side.blocks.scaling.shift, 0), side.blocks.upper
+def _plain_terms(side: Side, values: Array) -> tuple[list[Summands], Callable[[Array], Summands]]:
+    """Each attempt's Gram matrix and any moments; and the last design with its weights times a further decay."""
+    z = jnp.where(side.weights > 0, values - side.blocks.scaling.shift, 0)
+    upper = side.blocks.upper
     attempts = [z] if upper is None else [z, small.matvec(small.transpose(upper), z)]
-    grams = [_Terms(_products, (columns, side.weights), side.keep) for columns in attempts]
-    return grams, lambda decay: _Terms(_plain_products, (attempts[-1][:-1], side.weights * decay), side.keep**2)
+    grams = [Summands(_products, (columns, side.weights), side.keep) for columns in attempts]
+    if side.blocks.has_moments:
+        grams.append(Summands(moments.products, (attempts[-1], side.weights), side.keep))
+    return grams, lambda decay: Summands(_plain_products, (attempts[-1][:-1], side.weights * decay), side.keep**2)
 
 
-def _precise_terms(side: Side, values: Array) -> tuple[list[_Terms], Callable[[Array], _Terms]]:
+def _precise_terms(side: Side, values: Array) -> tuple[list[Summands], Callable[[Array], Summands]]:
     """As `_plain_terms`, from the unrounded differences of the values and the shift."""
-    (shift, scale, weight_scale), is_used = side.blocks.scaling, side.weights > 0
+    shift, scale, weight_scale = side.blocks.scaling
     weights = side.weights
+    is_used = weights > 0
     if scale is not None:
-        values, shift, weights = values * scale, shift * scale, jnp.where(is_used, weights * weight_scale, 0)
+        values, shift = values * scale, shift * scale
+        weights = jnp.where(is_used, weights * weight_scale, 0)
     z = Pair(*two_sum(values, -shift)).map(lambda a: jnp.where(is_used, a, 0))
     design = z.map(lambda a: a[:-1])
-    grams = [_Terms(_precise_products, (z, pairs.scaled(z, weights)), side.keep)]
-    return grams, lambda decay: _Terms(_precise_products, (design, pairs.scaled(design, weights * decay)), side.keep**2)
+    grams = [Summands(_precise_products, (z, pairs.scaled(z, weights)), side.keep)]
+    return grams, lambda decay: Summands(
+        _precise_products, (design, pairs.scaled(design, weights * decay)), side.keep**2
+    )
 
 
-def _terms_of(spec: Spec, side: Side) -> list[_Terms]:
-    """For each of `decay_powers`."""
+def summands_of(spec: Spec, side: Side) -> list[Summands]:
+    """What each of the sums that `decay_powers` lists adds up."""
     ones = jnp.ones((1, len(side.weights)), side.values.dtype)
     values = jnp.concatenate([ones[: int(spec.intercept)], side.values])
     grams, decayed_again = (_precise_terms if side.blocks.is_precise else _plain_terms)(side, values)
     if side.decay is None:
         return grams
-    counts = [_Terms(_plain_products, (ones, side.decay**power), side.keep**power) for power in (1, 2)]
+    counts = [Summands(_plain_products, (ones, side.decay**power), side.keep**power) for power in (1, 2)]
     return [*grams, *counts, decayed_again(side.decay)]
 
 
-def _running(decays: bool, terms: _Terms, carried: Sum | None) -> tuple[Sum, Sum]:
+def _across_lanes(spec: Spec, decays: bool, carried: Sum, totals: Sum, through: Array) -> tuple[Sum, Sum]:
+    """The sum of all the lanes, and that before each, from their `totals` (lanes, products) and what each keeps."""
+
+    def joined(earlier: tuple[Sum, Array], later: tuple[Sum, Array]) -> tuple[Sum, Array]:
+        return _tidied(onto(decays, earlier[0], later[1], later[0])), earlier[1] * later[1]
+
+    def add_lane(before: Sum, lane: tuple[Sum, Array]) -> tuple[Sum, Sum]:
+        return joined((before, 1), lane)[0], before
+
+    if spec.platform == "cpu":
+        return lax.scan(add_lane, carried, (totals, through))
+    # An accelerator would start a kernel for each lane.
+    lanes = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), carried, totals)
+    sums, _ = lax.associative_scan(joined, (lanes, jnp.pad(through, (1, 0))[:, None]))
+    return jax.tree.map(lambda a: a[-1], sums), jax.tree.map(lambda a: a[:-1], sums)
+
+
+def running(spec: Spec, decays: bool, terms: Summands, carried: Sum | None) -> tuple[Sum, Sum]:
     """The running sums after the `carried` one, (products, rows), and the last of them."""
-    onto = partial(_onto, decays)
 
     def by_step(array: Array) -> Array:
         return jnp.moveaxis(array.reshape(*array.shape[:-1], -1, STEPS), -1, 0)
 
     def add_row(state: tuple[Sum, Array], row: tuple[Tree, Array]) -> tuple[Tree, Tree]:
-        (sums, reach), (factors, keep) = state, row
-        state = onto(sums, keep, terms.products(*factors)), reach * keep
+        sums, reach = state
+        factors, keep = row
+        state = onto(decays, sums, keep, terms.products(*factors)), reach * keep
         return state, state
 
-    def add_lane(before: Sum, lane: tuple[Sum, Array]) -> tuple[Sum, Sum]:
-        return _tidied(onto(before, lane[1], lane[0])), before
-
-    lanes, like = len(terms.keep) // STEPS, jax.eval_shape(terms.products, *terms.factors)
+    lanes = len(terms.keep) // STEPS
+    like = jax.eval_shape(terms.products, *terms.factors)
     empty = jax.tree.map(lambda a: jnp.zeros((a.shape[0], lanes), a.dtype), like)
     rows = jax.tree.map(by_step, (terms.factors, terms.keep))
     (totals, through), (sums, reach) = lax.scan(add_row, (empty, jnp.ones(lanes, terms.keep.dtype)), rows)
     carried = jax.tree.map(lambda a: a[:, 0], empty) if carried is None else carried
-    last, before = lax.scan(add_lane, carried, (jax.tree.map(jnp.transpose, totals), through))
-    sums = materialise(onto(jax.tree.map(jnp.transpose, before), reach[:, None], sums))
+    last, before = _across_lanes(spec, decays, carried, jax.tree.map(jnp.transpose, totals), through)
+    sums = materialise(onto(decays, jax.tree.map(jnp.transpose, before), reach[:, None], sums))
     return jax.tree.map(lambda a: materialise(jnp.moveaxis(a, 0, -1)).reshape(a.shape[1], -1), sums), last
 
 
 def side_totals(spec: Spec, side: Side) -> tuple[list[Sum], list[Array]]:
     """The sums of all of a side's rows, and how much of any earlier ones they keep."""
-    terms = _terms_of(spec, side)
-    return [_running(side.decay is not None, own, None)[1] for own in terms], [own.keep.prod() for own in terms]
+    terms = summands_of(spec, side)
+    totals = [running(spec, side.decay is not None, own, None)[1] for own in terms]
+    return totals, [own.keep.prod() for own in terms]
 
 
 def chained(earlier: list[Sum], totals: list[Sum], keep: list[Array]) -> list[Sum]:
     """The results of `side_totals`, after `earlier` rows."""
-    return [_tidied(_onto(True, *own)) for own in zip(earlier, keep, totals, strict=True)]
+    return [_tidied(onto(True, *own)) for own in zip(earlier, keep, totals, strict=True)]
 
 
 def window_sums(
@@ -173,13 +201,13 @@ def window_sums(
     """
     decays = head.decay is not None
 
-    def running(side: Side, before: list[Sum]) -> list[Sum]:
-        return [_running(decays, *own)[0] for own in zip(_terms_of(spec, side), before, strict=True)]
+    def along(side: Side, before: list[Sum]) -> list[Sum]:
+        return [running(spec, decays, *own)[0] for own in zip(summands_of(spec, side), before, strict=True)]
 
-    prefixes = running(head, carried[0])
+    prefixes = along(head, carried[0])
     if tail is None:
         return prefixes
     places = at.astype(np.uint32)
-    suffixes = jax.tree.map(lambda a: a.at[:, places].get(mode="promise_in_bounds"), running(tail, carried[1]))
+    suffixes = jax.tree.map(lambda a: a.at[:, places].get(mode="promise_in_bounds"), along(tail, carried[1]))
     gains = [gain**power for power in decay_powers(head.blocks, decays)]
-    return list(map(partial(_onto, decays), suffixes, gains, prefixes))
+    return list(map(partial(onto, decays), suffixes, gains, prefixes))

@@ -1,9 +1,10 @@
 """Which rows each window holds. A position is a place in the order of group and time."""
 
+import datetime
 import math
 import sys
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsInt, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
@@ -18,21 +19,42 @@ _REMEMBERED = 300
 
 _LEAST_HALFLIFE, _MOST_HALFLIFE = 1e-3, 1e15
 
+Span: TypeAlias = float | str | datetime.timedelta | np.timedelta64
+"""A number of rows, or a duration."""
+
 
 class Times(NamedTuple):
+    """The time of each row, as numbers that sort in its order."""
+
     values: np.ndarray  # for each row; anything where missing
     missing: np.ndarray | None = None
     per_day: float | None = None  # ticks, if these are dates
     wall_clock: np.ndarray | None = None  # if there is a time zone
 
 
-def is_whole(value: Any, least: int) -> bool:
+def is_whole(value: object, least: int) -> TypeGuard[SupportsInt]:
+    """Whether `value` is a whole number of at least `least`, and neither a truth value nor a duration."""
     return isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64) and least <= int(value) < 2**63
 
 
-def check_min_obs(min_obs: Any) -> None:
+def check_min_obs(min_obs: int | None) -> None:
+    """Refuse a `min_obs` that is not a positive whole number."""
     if min_obs is not None and not is_whole(min_obs, 1):
         raise ValueError(f"min_obs must be a whole number, 1 or more, not {min_obs!r}")
+
+
+def _checked_halflife(halflife: Span) -> float | Duration:
+    is_number = isinstance(halflife, Real) and not isinstance(halflife, np.timedelta64)
+    rows = cast(float, halflife)
+    if not (is_number and 0 < rows <= sys.float_info.max):
+        return as_duration("halflife", halflife)
+    rows = float(rows)
+    if not _LEAST_HALFLIFE <= rows <= _MOST_HALFLIFE:
+        raise ValueError(
+            f"halflife must be from {_LEAST_HALFLIFE:g} to {_MOST_HALFLIFE:g} rows, not {rows:g}; "
+            "for equal weights leave it out"
+        )
+    return rows
 
 
 class Rule(NamedTuple):
@@ -44,29 +66,23 @@ class Rule(NamedTuple):
     lag: int
 
     @classmethod
-    def of(cls, window: Any, min_obs: Any, halflife: Any, lag: Any, cov: Any) -> "Rule":
-        if not (isinstance(cov, str) and cov.lower() == "classical"):
-            raise ValueError(f"rolling windows support only the classical covariance, not {cov!r}")
-        window = None if isinstance(window, str) and window == "expanding" else window
-        if window is not None:
-            window = int(window) if is_whole(window, 1) else as_duration("window", window)
-        if halflife is not None:
-            is_number = isinstance(halflife, Real) and not isinstance(halflife, np.timedelta64)
-            in_rows = is_number and 0 < halflife <= sys.float_info.max
-            halflife = float(halflife) if in_rows else as_duration("halflife", halflife)
-            if isinstance(halflife, float) and not _LEAST_HALFLIFE <= halflife <= _MOST_HALFLIFE:
-                raise ValueError(
-                    f"halflife must be from {_LEAST_HALFLIFE:g} to {_MOST_HALFLIFE:g} rows, not {halflife:g}; "
-                    "for equal weights leave it out"
-                )
+    def of(cls, window: Span | None, min_obs: int | None, halflife: Span | None, lag: int) -> "Rule":
+        """The rule for a caller's arguments. It refuses any that are wrong."""
+        reach: int | Duration | None = None
+        if is_whole(window, 1):
+            reach = int(window)
+        elif window is not None and not (isinstance(window, str) and window == "expanding"):
+            reach = as_duration("window", window)
+        halving = None if halflife is None else _checked_halflife(halflife)
         check_min_obs(min_obs)
-        if isinstance(window, int) and min_obs is not None and min_obs > window:
+        if isinstance(reach, int) and min_obs is not None and min_obs > reach:
             raise ValueError(f"min_obs is {min_obs}, but a window holds only {window} rows")
         if not is_whole(lag, 0):
             raise ValueError(f"lag must be a whole number, 0 or more, not {lag!r}")
-        return cls(window, min_obs, halflife, int(lag))
+        return cls(reach, min_obs, halving, int(lag))
 
     def least_rows(self, terms: int) -> int:
+        """`min_obs`, or its default."""
         return self.min_obs or (self.window if isinstance(self.window, int) else terms + 1)
 
 
@@ -81,6 +97,7 @@ class Windows(NamedTuple):
     shown: np.ndarray | None  # for each row, the position whose window it reports, or −1
 
     def rows(self, positions: np.ndarray) -> np.ndarray:
+        """The row at each of these positions."""
         return positions if self.order is None else self.order.take(positions, mode="clip").astype(np.intp)
 
 
@@ -88,7 +105,9 @@ class _Timeline:
     """The rows in the order of group and time."""
 
     def __init__(self, groups: Labels, times: Times | None) -> None:
-        self.times, keys, self.moments = times, groups.codes, 1
+        self.times = times
+        self.moments = 1
+        keys = groups.codes
         if times is not None:
             present = slice(None) if times.missing is None else ~times.missing
             self.distinct, rank = ranks(times.values[present])
@@ -169,10 +188,9 @@ class _Timeline:
 def _edges_of(start: np.ndarray) -> np.ndarray:
     """The edges of blocks. A new one begins with the first window that does not hold all of the present block."""
     following = np.cumsum(np.bincount(start, minlength=len(start))).data
-    edges, edge = [0], 0
-    while edge < len(start):
-        edge = following[edge]
-        edges.append(edge)
+    edges = [0]
+    while edges[-1] < len(start):
+        edges.append(following[edges[-1]])
     return np.array(edges)
 
 
@@ -183,6 +201,7 @@ def _remembered(halflife: float | Duration) -> int | Duration:
 
 
 def windows_of(rule: Rule, groups: Labels, times: Times | None) -> Windows:
+    """The windows that a `rule` gives to rows with these groups and times."""
     line = _Timeline(groups, times)
     rule = rule._replace(lag=min(rule.lag, line.count + 1))
     age = None if rule.halflife is None else line.ages(rule.halflife)
@@ -200,6 +219,7 @@ def windows_of(rule: Rule, groups: Labels, times: Times | None) -> Windows:
     else:
         edges = line.edges_by_rows(line.count + 1 if rule.window is None else rule.window)
     if line.order is not None:
-        by_position, shown = np.arange(line.count) if shown is None else shown, np.full(len(groups.codes), -1)
+        by_position = np.arange(line.count) if shown is None else shown
+        shown = np.full(len(groups.codes), -1)
         shown[line.order] = by_position
     return Windows(line.order, start, counted_from, edges, age, shown)

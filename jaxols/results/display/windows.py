@@ -1,26 +1,23 @@
 """The summary of rolling fits."""
 
-import datetime
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 
 from jaxols.inference.status import Status
+from jaxols.layouts.rolling.windows import Span
 from jaxols.messages import counted
 from jaxols.results.display import coefficients, notes, titles
 from jaxols.results.display.document import Paragraph, Summary
 from jaxols.results.labelled import Labelled
-
-Span: TypeAlias = float | str | datetime.timedelta | np.timedelta64
-"""A number of rows, or a duration."""
 
 _WARMING_UP = (Status.TOO_FEW_ROWS, Status.EMPTY)
 
 
 def summary_of_windows(fit: Labelled, window: Span | None, halflife: Span | None, lag: int, dropped: int) -> Summary:
     """The last few windows, and the spread of all. `dropped` counts the input rows that were left out."""
-    count, time = len(fit.status), fit._labels.request.time
+    count = len(fit.status)
+    time = fit._labels.request.time
     rule = f"Window: {'expanding' if window is None else _span(window)}"
     if time:
         rule += f", in order of {time}"

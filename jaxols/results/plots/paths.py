@@ -23,12 +23,16 @@ _MOST_POINTS = 5_000
 def plot_rolling(
     fit: Labelled,
     time_name: str | None,
+    clock: np.ndarray | None,
     terms: str | Sequence[str] | None,
     group: choosing.Group | None,
     response: str | None,
     level: float,
 ) -> "Figure":
-    """A figure with a path for each of up to 8 groups, or with the quantiles of more."""
+    """A figure with a path for each of up to 8 groups, or with the quantiles of more.
+
+    `clock` has each fit's time as a number, which shows the gaps even if the time is text.
+    """
     import pandas as pd
 
     chosen = choosing.terms_of(fit.terms, terms)
@@ -43,22 +47,22 @@ def plot_rolling(
     time = path.groupby(path).cumcount() + 1 if timed is None else keys.iloc[:, timed].reset_index(drop=True)
     if isinstance(time.dtype, pd.PeriodDtype):
         time = time.dt.to_timestamp()
-    points = pd.DataFrame({"fit": fits, "path": path, "time": time}).dropna().sort_values("time", kind="stable")
-    count, limits = path.max() + 1, fit.conf_int(level)
+    points = pd.DataFrame({"fit": fits, "path": path, "time": time, "clock": time if clock is None else clock[fits]})
+    points = points.dropna().sort_values("clock", kind="stable")
+    count = path.max() + 1
+    limits = fit.conf_int(level)
 
     figure, grid = panels(
         len(chosen), 1, (9, 3.6 if len(chosen) == 1 else 2.4), choosing.title_of(fit, chosen), sharex=True
     )
     for axes, j in zip(grid, chosen, strict=True):
         if count > _MOST_PATHS:
-            drawn, names = (
-                _quantiles(axes, points["time"], fit.coef[points["fit"], j]),
-                ["median", "25% to 75%", "5% to 95%"],
-            )
+            drawn = _quantiles(axes, points, fit.coef[points["fit"], j])
+            names = ["median", "25% to 75%", "5% to 95%"]
         else:
             drawn, names = [], []
             for _, own in points.groupby("path"):
-                drawn.append(_path(axes, own["time"], fit.coef[own["fit"], j], limits[own["fit"], j]))
+                drawn.append(_path(axes, own, fit.coef[own["fit"], j], limits[own["fit"], j]))
                 (first,) = wording.keys_of(fit, own["fit"].to_numpy()[:1])
                 names.append(literal(" / ".join(first[position] for position in naming)))
         axes.set_ylabel(literal(wording.shortened(fit.terms[j])))
@@ -75,22 +79,43 @@ def plot_rolling(
     return figure
 
 
-def _thinned(count: int) -> slice:
-    return slice(None, None, max(1, count // _MOST_POINTS))
+def _thinned(times: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fewer of the times and of the `lines` (times, lines), with the ends of every stretch that has values."""
+    is_kept = np.zeros(len(times), bool)
+    is_kept[:: max(1, len(times) // _MOST_POINTS)] = True
+    edges = np.flatnonzero(np.diff(np.isnan(lines[:, 0])))
+    is_kept[edges] = is_kept[edges + 1] = True
+    return times[is_kept], lines[is_kept]
 
 
-def _path(axes: "Axes", time: "pd.Series", coef: np.ndarray, limits: np.ndarray) -> "Artist":
-    time, band = time.to_numpy(), _thinned(len(coef))
-    (line,) = axes.plot(time, coef, linewidth=1.3)
-    axes.fill_between(time[band], *limits[band].T, color=line.get_color(), alpha=0.16, linewidth=0)
+def _gaps(clock: np.ndarray) -> np.ndarray:
+    """The places in increasing times that follow a gap: a step far longer than nine in ten, so not a weekend."""
+    steps = np.diff(clock.astype(float))
+    if not (steps > 0).any():
+        return np.zeros(0, int)
+    usual, long = np.quantile(steps[steps > 0], [0.5, 0.9], method="lower")
+    return np.flatnonzero(steps > max(1.5 * long, long + 3 * (long - usual))) + 1
+
+
+def _broken(points: "pd.DataFrame", lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The times of the `points` and their `lines` (points, lines), with NaN in each gap, where nothing is drawn."""
+    gaps = _gaps(points["clock"].to_numpy())
+    times = points["time"].to_numpy()
+    return np.insert(times, gaps, times[gaps - 1]), np.insert(lines, gaps, np.nan, axis=0)
+
+
+def _path(axes: "Axes", points: "pd.DataFrame", coef: np.ndarray, limits: np.ndarray) -> "Artist":
+    times, lines = _broken(points, np.column_stack([coef, limits]))
+    (line,) = axes.plot(times, lines[:, 0], linewidth=1.3)
+    times, band = _thinned(times, lines[:, 1:])
+    axes.fill_between(times, *band.T, color=line.get_color(), alpha=0.16, linewidth=0)
     return line
 
 
-def _quantiles(axes: "Axes", time: "pd.Series", coef: np.ndarray) -> list["Artist"]:
-    by_time = time.to_frame().assign(coef=coef).groupby("time", observed=True)["coef"]
-    table = by_time.quantile([0.05, 0.25, 0.5, 0.75, 0.95]).unstack()
-    table = table.iloc[_thinned(len(table))]
-    times, (lowest, low, median, high, highest) = table.index.to_numpy(), table.to_numpy().T
+def _quantiles(axes: "Axes", points: "pd.DataFrame", coef: np.ndarray) -> list["Artist"]:
+    table = points.assign(coef=coef).groupby("clock")["coef"].quantile([0.05, 0.25, 0.5, 0.75, 0.95]).unstack()
+    times, lines = _thinned(*_broken(points.drop_duplicates("clock"), table.to_numpy()))
+    lowest, low, median, high, highest = lines.T
     outer = axes.fill_between(times, lowest, highest, color=BLUE, alpha=0.14, linewidth=0)
     inner = axes.fill_between(times, low, high, color=BLUE, alpha=0.3, linewidth=0)
     return [*axes.plot(times, median, color=BLUE, linewidth=1.5), inner, outer]
