@@ -20,6 +20,7 @@ _HOMES = {
     "rolling": "api.rolling",
     "RollingFit": "results.rolling_fit",
     "rolling_ols": "api.rolling_ols",
+    "RollingStatistics": "results.array_windows",
     "fama_macbeth": "api.fama_macbeth",
     "FamaMacBeth": "results.premia",
     "scan": "api.scan",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from jaxols.inference.multiple import adjust_p as adjust_p
     from jaxols.inference.status import Status as Status
     from jaxols.results.array_fit import Fit as Fit
+    from jaxols.results.array_windows import RollingStatistics as RollingStatistics
     from jaxols.results.premia import FamaMacBeth as FamaMacBeth
     from jaxols.results.rolling_fit import RollingFit as RollingFit
     from jaxols.results.scan import Scan as Scan
