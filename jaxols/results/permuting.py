@@ -53,6 +53,10 @@ class Options(NamedTuple):
                 "permute compares classical t values, so it would ignore this fit's covariance. Fit again without cov; "
                 "for clusters pass blocks, and for unequal variances flip_signs=True"
             )
+        if fitted.prior is not None:
+            raise ValueError(
+                "permute compares ordinary t values, not moderated ones: call it on the fit as it was made"
+            )
 
 
 def _position(term: Any, names: Sequence[Any], terms: int) -> int:
@@ -161,6 +165,8 @@ def of_table(table: "Table", fitted: Fitted, term: Any, blocks: Any, options: Op
         raise ValueError(
             "permute takes no absorbed effects or instruments: write an effect as C(name), and pass blocks"
         )
+    if table.request.weight_matrix:
+        raise ValueError("permute is for responses that share their weights, but these have a matrix of them")
     if not isinstance(table, InMemory):
         raise ValueError("permute needs the rows in memory, but this table was read in parts: load it and fit again")
     source, spec, count = table.design, table.spec, len(table.design.responses)

@@ -24,6 +24,11 @@ def multiplies_int8() -> bool:
     return platform() != "cpu" or jax.__version_info__ >= (0, 10)
 
 
+def narrow_types() -> tuple[type, ...]:
+    """The types to screen in, from the fastest. Each is for when the one before leaves too many pairs."""
+    return (np.int8, np.dtype(jnp.bfloat16).type, np.float32) if multiplies_int8() else (np.float32,)
+
+
 def tile_side() -> int:
     """The most predictors or responses in one product. On a CPU, its result stays in the cache."""
     return 2**10 if platform() == "cpu" else 2**13

@@ -18,8 +18,8 @@ _LEAST_LEFT = 1e-5  # of a sum of squares after cancellation, for its fit to kee
 _SAFE_SQUARES = (1e-200, 1e200)
 _MARGIN = 1e-8  # on a correlation from float64 products
 _DENSE = 1 / 32  # of the pairs: one whole product costs less than gathering more
-_CROWDED, _CROWDED_WITH_GAPS = 1 / 100, 1 / 1000  # of the pairs: a screen in float32 costs less than fitting more
-_GIVE_UP = 3
+_CROWDED, _CROWDED_WITH_GAPS = 1 / 200, 1 / 1000  # of the pairs: a screen in more bits costs less than fitting more
+_GIVE_UP = 2
 
 
 class Pairs:
@@ -39,6 +39,7 @@ class Pairs:
             if tile.rounding > 2.0**-52:
                 self._is_trusted &= norm > 4 * tile.rounding * np.abs(self._profile.shift) * np.sqrt(family.nobs)
         self._is_flat = np.arange(len(norm)) >= tile.count  # or padding
+        self._is_trusted[tile.count :] = False
         self._is_incomplete = np.zeros(len(norm), bool)
         (doubtful,) = np.nonzero(~self._is_trusted[: tile.count])
         if len(doubtful):
@@ -95,8 +96,9 @@ class Pairs:
         gaps = self._predictors_gaps(dtype), block.gaps(dtype)
         return devices.positions(devices.launch(screening.may_reach_with_gaps, *arguments, *gaps))
 
-    def _narrow_type(self, block: Block) -> type:
-        return np.int8 if devices.multiplies_int8() and block.crowded < _GIVE_UP else np.float32
+    def _narrow_types(self, block: Block) -> list[type]:
+        *faster, widest = devices.narrow_types()
+        return [*(dtype for dtype in faster if block.crowded[dtype] < _GIVE_UP), widest]
 
     def candidates(self, block: Block, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pairs that include all whose correlation is at least the response's `least`; none where that is NaN."""
@@ -106,13 +108,13 @@ class Pairs:
             is_weak &= self._is_trusted[:, None] & block.is_trusted
             is_weak |= self._is_flat[:, None] | (block.is_void | np.isnan(least))
             return np.divmod(np.flatnonzero(~is_weak), block.width)
-        dtype = self._narrow_type(block)
-        found = self._screened(block, least, dtype)
-        if dtype is np.int8:
-            most = (_CROWDED_WITH_GAPS if self._has_gaps(block) else _CROWDED) * self.tile.count * block.count
-            is_crowded = len(found) > max(most, 256) + block.count
-            block.crowded = block.crowded + 1 if is_crowded else 0
-            found = self._screened(block, least, np.float32) if is_crowded else found
+        most = (_CROWDED_WITH_GAPS if self._has_gaps(block) else _CROWDED) * self.tile.count * block.count
+        for dtype in self._narrow_types(block):
+            found = self._screened(block, least, dtype)
+            if len(found) <= max(most, 256) + block.count:
+                block.crowded[dtype] = 0
+                break
+            block.crowded[dtype] += 1
         return np.divmod(found, block.width)
 
     def leaders(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -120,7 +122,7 @@ class Pairs:
         if self.family.is_few and not self._has_gaps(block):
             predictor = np.where(self._is_trusted[:, None], np.abs(self._profile.correlations), -1).argmax(0)
         else:
-            dtype = self._narrow_type(block)
+            dtype = self._narrow_types(block)[0]
             coarse = self._coarse_predictors(dtype, self._has_gaps(block)), block.coarse(dtype)
             predictor = devices.fetched(devices.launch(screening.leaders, *coarse))
         (response,) = np.nonzero(~block.is_void & ~self._is_flat[predictor])

@@ -20,6 +20,7 @@ from jaxols.scans.tiles import Tile
 Result = TypeVar("Result", covariant=True)
 _COPIED_BYTES = 2**22
 _READ_BYTES = 2**28  # the most that is read at once so as to decompress each stored chunk only once
+_LONG_TILE_BYTES = 2**26
 _WAVE = 64  # Dask chunks whose results are held at once
 _reading = threading.Lock()
 
@@ -42,6 +43,11 @@ def _is_sliceable(value: Any) -> bool:
     """Whether it is an array that may be too large to read at once."""
     is_array = all(hasattr(value, name) for name in ("shape", "__getitem__")) and not isinstance(value, np.ndarray)
     return is_array and not hasattr(value, "columns") and len(value.shape) == 2
+
+
+def _numbers(lines: Any) -> Given:
+    """Some lines that were sliced. Those of a sparse matrix are made dense."""
+    return meanings.numbers("predictors", lines.toarray() if hasattr(lines, "toarray") else lines)
 
 
 def _is_dask(value: Any) -> bool:
@@ -71,7 +77,7 @@ class Predictors:
 
     def _take_labels(self, value: Any) -> None:
         # An empty slice shows the type, and an xarray's labels, without reading any values.
-        across = meanings.numbers("predictors", value[:0])
+        across = _numbers(value[0:0])
         self._itemsize = across.parts[0].values.dtype.itemsize
         if across.axes:
             self.axes = (Axis(getattr(value, "indexes", {}).get(value.dims[0])), across.axes[1])
@@ -87,8 +93,9 @@ class Predictors:
         """A power of two."""
         itemsize = self._itemsize if self._given is None else self._given.parts[0].values.dtype.itemsize
         line = devices.rounded_up(self.shape[1]) * itemsize
-        most = 4 * buffers.chunk_bytes() // line
-        most = min(most, 16 * devices.tile_side() if few_responses else devices.tile_side())
+        most = min(4 * buffers.chunk_bytes() // line, 16 * devices.tile_side())
+        if not few_responses:  # each product packs the responses again, which takes many predictors to pay for
+            most = min(max(most, _LONG_TILE_BYTES // line), devices.tile_side())
         length = 1 << max(4, most.bit_length() - 1)
         return min(length, max(64, 1 << 2 * ceil_div((self.shape[0] - 1).bit_length(), 2)))
 
@@ -145,7 +152,7 @@ class _Work:
             import xarray
 
             chunk = xarray.DataArray(chunk, attrs=self.attributes)
-        given = meanings.numbers("predictors", chunk)
+        given = _numbers(chunk)
         self.job.prepare()
         return self.on_span(given, slice(0, given.shape[0]), start)
 

@@ -1,5 +1,6 @@
 """The responses of a scan, in families that share a basis, and in blocks that fit one product."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -50,7 +51,7 @@ class Block:
     def __init__(self, family: "Family", index: np.ndarray, width: int, complete: bool) -> None:
         self.index, self.width, self.is_complete = index, width, complete
         self.basis, self.count = family.basis, len(index)
-        self.crowded = 0  # how many tiles in a row int8 has left too many pairs of
+        self.crowded: Counter[type] = Counter()  # of how many tiles in a row each type has left too many pairs
         self._coarse: dict[type, Coarse] = {}
         self._gaps: dict[type, Gaps] = {}
         values = devices.staged(family.values, index, width)

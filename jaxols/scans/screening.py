@@ -25,6 +25,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxols.runtime.context import Array, OptionalArray
 from jaxols.scans.devices import PIECE, by_lines, inner_products
@@ -56,12 +57,12 @@ class Gaps(NamedTuple):
 
 def arithmetic_slack(dtype: type, rows: int, length: Array) -> Array:
     """A bound on what rounding adds to x̂·v̂, per unit of ‖v̂‖, for a line of this `length` before any offset."""
-    roundings = 16 if dtype is np.int8 else 16 + 1.01 * min(rows, PIECE)
+    roundings = 16 if dtype is np.int8 else 16 + 2.02 * min(rows, PIECE)  # a sum may truncate
     return roundings * _ROUNDING * length
 
 
 def coarsened(dtype: type, lines: Array) -> Coarse:
-    """`lines` of float64, of a length near 1, rounded to int8 or float32."""
+    """`lines` of float64, of a length near 1, rounded to one of the narrow types."""
     return by_lines(partial(_coarsened, dtype), lines)
 
 
@@ -74,6 +75,9 @@ def _coarsened(dtype: type, lines: Array) -> Coarse:
     if dtype is np.int8:
         step = jnp.maximum(jnp.abs(single).max(1), 1e-30) / _LARGEST
         values = jnp.rint(single * (1 / step)[:, None])
+    elif dtype is not np.float32:  # XLA may skip a conversion there and back, but not this
+        values = lax.reduce_precision(single, jnp.finfo(dtype).nexp, jnp.finfo(dtype).nmant)
+    if dtype is not np.float32:
         error = jnp.sqrt(((single - values * step[:, None]) ** 2).sum(1))
         lost += error * widening + 2 * _ROUNDING * length
     total = values.astype(np.int32).sum(1, dtype=np.int32) if dtype is np.int8 else jnp.zeros(len(lines))

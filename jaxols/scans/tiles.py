@@ -28,11 +28,12 @@ class Tile:
         if values.dtype.kind != "f":
             return
         source = given.parts[0].values
+        is_large = isinstance(source, np.ndarray) and source.size >= _WORTH_A_PROGRAM
         if impute and not (present := np.isfinite(values)).all():
             with np.errstate(all="ignore"):
                 means = np.where(present, values, 0).sum(1, float) / present.sum(1)
             self.values = np.where(present, values, means[:, None])
-        elif is_read_once and np.may_share_memory(values, source) and source.size >= _WORTH_A_PROGRAM:
+        elif is_read_once and is_large and np.may_share_memory(values, source):
             rows = values.shape[1]
             self.piece = Operand(source).piece("piece", span, slice(0, rows), (length, rows), True)
         elif (whole := _as_int8(values)) is not None:
