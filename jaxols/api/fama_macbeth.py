@@ -1,6 +1,7 @@
 """Fama-MacBeth: a cross-section for each period, and the mean of each coefficient over the periods."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from jaxols.api.fit import fit_table
 from jaxols.formulas.parsing import Context
@@ -47,7 +48,7 @@ def fama_macbeth(
     """
     errors = covariance.errors_of(HAC(lags))
     check_min_obs(min_obs)
-    groups = [] if by is None else list(by if isinstance(by, list | tuple) else [by])
+    groups = [] if by is None else list(by if isinstance(by, list | tuple) else [cast(str, by)])
     if any(isinstance(name, str) and name == time for name in groups):
         raise ValueError(f"{quoted(time)} names the periods, so it cannot be in by as well")
     call = Call(formula, context_or_callers(context), [*groups, time], weights, time=time, unit=unit)

@@ -16,6 +16,7 @@ import typer
 
 import jaxols
 from jaxols.cli import jobs, options, terminal
+from jaxols.runtime.exhaustion import DeviceMemoryError
 
 _HELP = """Least squares for every group of a table, with standard errors and p-values.
 
@@ -106,11 +107,36 @@ def run(
 
 
 @app.command()
-def info() -> None:
-    """Show the devices, their precision, and versions."""
+def info(
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="Run each layout and covariance on the device, and compare with NumPy. It takes a minute."
+        ),
+    ] = False,
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The device to check: cpu, gpu, tpu or gpu:1.", show_default=False),
+    ] = None,
+) -> None:
+    """Show the devices, their precision, and versions.
+
+    With --check, the exit status is 1 if the device disagrees with NumPy.
+    """
+    import jax
+
     from jaxols.cli import devices
 
+    if device is not None and not check:
+        raise ValueError("--device chooses the device for --check; add that")
+    chosen = devices.find(device)
     terminal.show(devices.describe())
+    if check:
+        with jax.default_device(chosen):
+            report = jaxols.check_device()
+        terminal.show(f"\n{report}")
+        if not report.passed:
+            raise typer.Exit(1)
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -125,6 +151,7 @@ def _collect_garbage_rarely() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run the command in `arguments`, or else the process's own, and exit with its status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     terminal.replace_closed_streams()
     terminal.tolerate_any_text()
@@ -142,6 +169,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if error.errno == errno.EBADF:
             _fail("standard output is closed; write the results with -q -o FILE", 1)
         _fail(f"{error.strerror}: '{os.fsdecode(error.filename)}'" if error.filename else str(error), 1)
+    except DeviceMemoryError:
+        _fail("the device ran out of memory; use fewer terms, or --device cpu", 1)
     except MemoryError:
         _fail("out of memory; use fewer terms, responses or rows", 1)
     except (ValueError, TypeError, ImportError) as error:

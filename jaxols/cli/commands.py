@@ -47,7 +47,7 @@ def _open(job: options.Job) -> Files:
 
 def _check(job: options.Check) -> Outcome:
     if job.data and job.formula:
-        from jaxols.theory.of_tables import check_table
+        from jaxols.cli.checking import check_table
 
         found = check_table(job.formula, _open(job), by=job.by or None, weights=job.weights)
     elif job.data or job.formula or job.by or job.weights:
@@ -86,7 +86,7 @@ def _fit(job: options.Fitting, protected: Sequence[Path], report: Callable[[str]
     model = models.of(job)
     outputs = jobs.outputs(job)
     report("Reading")
-    files = _opened_for(job, outputs, protected)
+    files = _opened_for(job, outputs, [*protected, *map(Path, models.matrix_files(job).values())])
     report(f"Reading and fitting {files.size / 1e6:,.1f} MB")
     result = model.fit(files)
 

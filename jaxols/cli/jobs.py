@@ -9,7 +9,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from jaxols.cli.options import COMMANDS, Job, Predict
+from jaxols.cli.options import COMMANDS, Fit, Job, Predict
 from jaxols.messages import printable, quoted, some
 
 _EXPECTED = {str: "text", Path: "a path", int: "a whole number", float: "a number", bool: "true or false"}
@@ -17,6 +17,7 @@ _ACCEPTED = {str: (str, int, float), Path: (str,), int: (int,), float: (int, flo
 
 
 def is_required(field: dataclasses.Field[Any]) -> bool:
+    """Whether an option has no default."""
     return field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
 
 
@@ -30,7 +31,8 @@ def _converted(key: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is list:
         return [_converted(key, item, str) for item in (value if isinstance(value, list) else [value])]
     if type(value) not in _ACCEPTED[kind]:
-        raise ValueError(f"{key} must be {_EXPECTED[kind]}, not {quoted(value)}")
+        expected = "a whole number, or auto" if (key, kind) == ("lags", str) else _EXPECTED[kind]
+        raise ValueError(f"{key} must be {expected}, not {quoted(value)}")
     return kind(value)
 
 
@@ -61,7 +63,14 @@ def _beside(folder: Path, pattern: str) -> str:
     return str(folder / pattern) if (folder / pattern).exists() else os.path.join(glob.escape(str(folder)), pattern)
 
 
+def _file_or_column(folder: Path, name: str) -> str:
+    """The path of a matrix if there is such a file beside the job, and else the name as it is."""
+    path = folder / os.path.expanduser(name)
+    return str(path) if path.suffix and os.path.isfile(path) else name
+
+
 def load(path: Path, output_dir: Path | None = None) -> Job:
+    """The job in a file, with its paths relative to that file, or its outputs in `output_dir`."""
     try:
         job = _parsed(tomllib.loads(path.read_text("utf-8-sig")))
     except ValueError as error:
@@ -73,4 +82,7 @@ def load(path: Path, output_dir: Path | None = None) -> Job:
     }
     if isinstance(job, Predict):
         moved["model"] = str(path.parent / os.path.expanduser(job.model))
+    if isinstance(job, Fit) and len(job.responses) == 1:
+        moved["responses"] = [_file_or_column(path.parent, job.responses[0])]
+        moved["weights"] = job.weights and _file_or_column(path.parent, job.weights)
     return dataclasses.replace(job, data=[_beside(path.parent, pattern) for pattern in job.data], **moved)

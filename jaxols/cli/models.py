@@ -16,6 +16,7 @@ from jaxols.results.premia import FamaMacBeth
 from jaxols.results.rolling_fit import RollingFit
 from jaxols.results.table_fit import TableFit
 from jaxols.tables.frames import DataFrame
+from jaxols.tables.matrices import is_file_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -92,7 +93,7 @@ def _chosen_table(result: TableFit | RollingFit | FamaMacBeth, job: Mapping[str,
     method = getattr(result, table)
     match table:
         case "tidy" | "contrast":
-            return method(*job.get("hypothesis", ()), level=job["level"], adjust=job["adjust"])
+            return method(*job["hypothesis"], level=job["level"], adjust=job["adjust"])
         case "test":
             return method(*job["hypothesis"], adjust=job["adjust"])
         case "anova":
@@ -109,6 +110,37 @@ def _chosen_table(result: TableFit | RollingFit | FamaMacBeth, job: Mapping[str,
     return method()
 
 
+def _covariance(job: options.Fit | options.Rolling) -> covariance.Covariance:
+    named = (job.cov or "").lower()
+    if job.cluster and job.lags is None and named in ("", "cluster"):
+        return jaxols.Cluster(*job.cluster)
+    if job.lags is not None and not job.cluster and named in ("", "hac"):
+        if job.lags != "auto" and not job.lags.isdecimal():
+            raise ValueError(f"--lags must be a whole number of lags, 0 or more, or auto, not {quoted(job.lags)}")
+        return jaxols.HAC("auto" if job.lags == "auto" else int(job.lags), job.time)
+    if job.cluster or job.lags is not None:
+        raise ValueError("--cov, --cluster and --lags each choose the standard errors; give only one")
+    try:
+        return covariance.checked(job.cov or "classical")
+    except ValueError:
+        raise ValueError(
+            f"--cov must be classical, HC0, HC1, HC2 or HC3, not {quoted(job.cov)}; "
+            "for clustered errors give --cluster COL, and for Newey-West --lags N"
+        ) from None
+
+
+def _responses(job: options.Regression) -> str | list[str] | None:
+    return job.responses[0] if len(job.responses) == 1 else job.responses or None
+
+
+def matrix_files(job: options.Job) -> dict[str, str]:
+    """The files that --responses and --weights name, by option, if they name any."""
+    if not isinstance(job, options.Fit):
+        return {}
+    given = {"responses": _responses(job), "weights": job.weights}
+    return {option: str(value) for option, value in given.items() if is_file_name(value)}
+
+
 class _Fit(Model[options.Fit, TableFit]):
     tables = (
         *("tidy", "wide", "glance", "augment", "diagnostics", "vif", "effects", "first_stage"),
@@ -119,35 +151,23 @@ class _Fit(Model[options.Fit, TableFit]):
         super().__init__(job)
         if job.table == "anova" and len(job.hypothesis) > 1:
             raise ValueError("--table anova takes one --hypothesis, the smaller formula")
-        self._cov = self._covariance()
-
-    def _covariance(self) -> covariance.Covariance:
-        job = self.job
-        named = (job.cov or "").lower()
-        if job.cluster and job.lags is None and named in ("", "cluster"):
-            return jaxols.Cluster(*job.cluster)
-        if job.lags is not None and not job.cluster and named in ("", "hac"):
-            return jaxols.HAC(job.lags, job.time)
-        if job.cluster or job.lags is not None:
-            raise ValueError("--cov, --cluster and --lags each choose the standard errors; give only one")
-        try:
-            return covariance.checked(job.cov or "classical")
-        except ValueError:
-            raise ValueError(
-                f"--cov must be classical, HC0, HC1, HC2 or HC3, not {quoted(job.cov)}; "
-                "for clustered errors give --cluster COL, and for Newey-West --lags N"
-            ) from None
+        self._cov = _covariance(job)
 
     def fit(self, files: Files) -> TableFit:
         job = self.job
-        responses = job.responses[0] if len(job.responses) == 1 else job.responses or None
+        matrices = {
+            option: Files(
+                path, decimal=job.decimal, thousands=job.thousands, missing=job.missing, encoding=job.encoding
+            )
+            for option, path in matrix_files(job).items()
+        }
         result = jaxols.fit(
             job.formula,
             files,
             job.by or None,
-            job.weights,
+            matrices.get("weights", job.weights),
             self._cov,
-            responses=responses,
+            responses=matrices.get("responses", _responses(job)),
             unit=job.unit or None,
             time=job.time,
             min_obs=job.min_obs,
@@ -159,7 +179,7 @@ class _Fit(Model[options.Fit, TableFit]):
                 "--time and --unit order the rows for --lags, and for lag, lead and diff in the formula; "
                 "add one of those, or for windows use jaxols rolling"
             )
-        return result
+        return result.moderate() if job.moderate else result
 
 
 def _rows_or_duration(text: str | None) -> int | float | str | None:
@@ -174,12 +194,13 @@ def _rows_or_duration(text: str | None) -> int | float | str | None:
 
 
 class _Rolling(Model[options.Rolling, RollingFit]):
-    tables = ("wide", "tidy", "glance")
+    tables = ("wide", "tidy", "glance", "augment", "test", "contrast")
 
     def __init__(self, job: options.Rolling) -> None:
         super().__init__(job)
         if job.window is None and job.halflife is None:
             raise ValueError("give --window: a number of rows such as 60, a duration such as 90d, or expanding")
+        self._cov = _covariance(job)
 
     def fit(self, files: Files) -> RollingFit:
         job = self.job
@@ -191,7 +212,8 @@ class _Rolling(Model[options.Rolling, RollingFit]):
             window=_rows_or_duration(job.window),
             min_obs=job.min_obs,
             weights=job.weights,
-            cov=job.cov,
+            cov=self._cov,
+            responses=_responses(job),
             halflife=_rows_or_duration(job.halflife),
             lag=job.lag,
             unit=job.unit or None,

@@ -24,8 +24,6 @@ _FORMULA = typer.Argument(
     "and the formula then in single quotes.",
     show_default=False,
 )
-_STATISTIC = _flag(OUTPUT, "NAME", "Add a statistic to --table wide, such as std_error or r2. Repeatable.")
-_SUFFIX = _flag(OUTPUT, "TEXT", "Append this to the name of each result in --table wide.")
 _UNIT_HELP = "The column that names the firms, people or series that lag, lead and diff follow. Repeatable."
 
 
@@ -94,6 +92,12 @@ class Fitting(Written, Modelled):
     adjust: Annotated[
         str | None, _flag(OUTPUT, "METHOD", "Add p-values adjusted across the fits: bh, holm or bonferroni.")
     ] = None
+    hypothesis: Annotated[
+        list[str],
+        _flag(
+            OUTPUT, "TEXT", "For --table test, 'a = b'; contrast, 'a - b' (both repeatable); anova, a smaller formula."
+        ),
+    ] = field(default_factory=list)
     plot: Annotated[Path | None, _flag(OUTPUT, "FILE", "Draw the results in a .png, .svg or .pdf file.")] = None
     plot_term: Annotated[list[str], _flag(OUTPUT, "TERM", "Draw only this term. Repeatable.")] = field(
         default_factory=list
@@ -105,15 +109,9 @@ class Fitting(Written, Modelled):
 
 
 @dataclass(kw_only=True)
-class Tested(Fitting):
-    """A job whose fit can be tested and saved."""
+class Saved(Fitting):
+    """A job whose fit can be saved."""
 
-    hypothesis: Annotated[
-        list[str],
-        _flag(
-            OUTPUT, "TEXT", "For --table test, 'a = b'; contrast, 'a - b' (both repeatable); anova, a smaller formula."
-        ),
-    ] = field(default_factory=list)
     save: Annotated[Path | None, _flag(OUTPUT, "MODEL", "Save the fit, for jaxols predict or jaxols.load.")] = None
     summary_group: Annotated[
         list[str], _flag(OUTPUT, "KEY", "Print one group's summary in full. Give a key for each --by.")
@@ -121,20 +119,45 @@ class Tested(Fitting):
 
 
 @dataclass(kw_only=True)
-class Fit(Tested):
-    """Fit a regression to a table, or to each of its groups.
-
-    jaxols fit sales.csv "log(qty) ~ log(price)" --by sku --cov HC1 -o elasticities.csv
-    """
+class Regression(Fitting):
+    """A job whose fits have standard errors of their own."""
 
     responses: Annotated[
-        list[str], _flag(MODEL, "COL", "Many responses: a pattern such as 'gene_*', or repeated. The formula is '~ x'.")
+        list[str],
+        _flag(
+            MODEL,
+            "COL",
+            "Many responses, for a formula '~ x': a pattern such as 'gene_*', or repeated. For fit, also a file that "
+            "holds a matrix, with a column or a row for each row of DATA; --weights may then be such a file too.",
+        ),
     ] = field(default_factory=list)
     cov: Annotated[str | None, _flag(ERRORS, "KIND", "classical (the default), HC0, HC1, HC2 or HC3.")] = None
     cluster: Annotated[list[str], _flag(ERRORS, "COL", "Cluster by this column. Twice for two ways.")] = field(
         default_factory=list
     )
-    lags: Annotated[int | None, _flag(ERRORS, "N", "Newey-West errors over this many lags.")] = None
+    lags: Annotated[
+        str | None,
+        _flag(ERRORS, "N", "Newey-West errors over this many lags, or auto for a number that suits each fit."),
+    ] = None
+    augment: Annotated[Path | None, _flag(OUTPUT, "FILE", "Also write each input row's fitted value and residual.")] = (
+        None
+    )
+    statistic: Annotated[
+        list[str], _flag(OUTPUT, "NAME", "Add a statistic to --table wide, such as std_error or r2. Repeatable.")
+    ] = field(default_factory=list)
+    suffix: Annotated[str, _flag(OUTPUT, "TEXT", "Append this to the name of each result in --table wide.")] = ""
+
+
+@dataclass(kw_only=True)
+class Fit(Saved, Regression):
+    """Fit a regression to a table, or to each of its groups.
+
+    jaxols fit sales.csv "log(qty) ~ log(price)" --by sku --cov HC1 -o elasticities.csv
+    """
+
+    moderate: Annotated[
+        bool, _flag(ERRORS, "", "Shrink the fits' variances towards each other, as limma's eBayes does.", "--moderate")
+    ] = False
     time: Annotated[str | None, _flag(MODEL, "COL", "Orders the rows, for lag, lead, diff and --lags.")] = None
     unit: Annotated[list[str], _flag(MODEL, "COL", f"{_UNIT_HELP} Default: --by.")] = field(default_factory=list)
     min_obs: Annotated[int | None, _flag(MODEL, "N", "The fewest usable rows for a fit.")] = None
@@ -147,11 +170,6 @@ class Fit(Tested):
             "test, contrast, anova, shrink or permute.",
         ),
     ] = "tidy"
-    augment: Annotated[
-        Path | None, _flag(OUTPUT, "FILE", "Also write each input row's fitted value, residual and influence.")
-    ] = None
-    statistic: Annotated[list[str], _STATISTIC] = field(default_factory=list)
-    suffix: Annotated[str, _SUFFIX] = ""
     term: Annotated[str | None, _flag(OUTPUT, "TERM", "The term for --table shrink or permute.")] = None
     within: Annotated[
         list[str], _flag(OUTPUT, "COL", "For --table shrink: pool only fits that share this --by column. Repeatable.")
@@ -161,7 +179,7 @@ class Fit(Tested):
 
 
 @dataclass(kw_only=True)
-class Rolling(Fitting):
+class Rolling(Regression):
     """Fit the window of rows that ends at each row.
 
     jaxols rolling returns.csv "ret ~ market" --by stock --time month --window 60mo --min-obs 24 -o betas.csv
@@ -178,17 +196,19 @@ class Rolling(Fitting):
     halflife: Annotated[
         str | None, _flag(WINDOW, "SIZE", "Halve a row's weight over this many rows, or this duration.")
     ] = None
-    lag: Annotated[int, _flag(WINDOW, "N", "With 1, a row's fit uses only earlier rows. Default: 0.")] = 0
-    cov: Annotated[str, _flag(ERRORS, "KIND", "Windows have classical errors.")] = "classical"
+    lag: Annotated[int, _flag(WINDOW, "N", "With 1, a row's fit uses only earlier rows. (--lags is for errors.)")] = 0
     table: Annotated[
-        str, _flag(OUTPUT, "NAME", "What -o writes: wide (the default; a column for each term), tidy or glance.")
+        str,
+        _flag(
+            OUTPUT,
+            "NAME",
+            "What -o writes: wide (the default; a column for each term), tidy, glance, augment, test or contrast.",
+        ),
     ] = "wide"
-    statistic: Annotated[list[str], _STATISTIC] = field(default_factory=list)
-    suffix: Annotated[str, _SUFFIX] = ""
 
 
 @dataclass(kw_only=True)
-class FamaMacBeth(Tested):
+class FamaMacBeth(Saved):
     """Fit each period's cross-section, and average the coefficients.
 
     jaxols fama-macbeth panel.csv "ret ~ beta" --time month --lags 6

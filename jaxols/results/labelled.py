@@ -40,7 +40,7 @@ class Labelled(Statistics):
     @property
     def responses(self) -> list[str]:
         """The name of each response. Every key has a fit for each of them, in this order."""
-        return [factor.name for factor in self._labels.request.formula.responses]
+        return self._labels.request.response_names
 
     @property
     def by(self) -> list[str]:
@@ -96,7 +96,7 @@ class Labelled(Statistics):
         Returns:
             A row for each fit: the keys, a column for each term, and then the `statistics`.
         """
-        known = (*PER_TERM, *self._glanced, "df_test")
+        known = list(dict.fromkeys([*PER_TERM, *self._glanced, "df_test"]))
         columns: dict[str, Column] = dict(zip(self.terms, self.coef.T, strict=True))
         for name in dict.fromkeys(statistics):
             if name not in known:
@@ -114,7 +114,7 @@ class Labelled(Statistics):
         if not isinstance(suffix, str):
             raise TypeError(f"suffix must be text, such as '_beta', not {type(suffix).__name__}")
         columns = {name + suffix: values for name, values in columns.items()}
-        if "response" in columns and len(self.responses) > 1:
+        if "response" in columns and self._labels.request.names_responses:
             raise ValueError("a term would be named 'response', as the column of responses is; give a suffix")
         return self._tabulate(columns)
 
@@ -145,7 +145,7 @@ class Labelled(Statistics):
             keys = self._key_frame
         count = self._labels.request.stacking.responses
         rows = next((len(column) for column in columns.values() if isinstance(column, np.ndarray)), self._shape[0])
-        if count > 1:
+        if self._labels.request.names_responses:
             index = np.resize(np.repeat(np.arange(count), each_fit), rows)
             columns = {"response": Picked(self.responses, index), **columns}
         if count * each_fit != 1 or not keys.names:

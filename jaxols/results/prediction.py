@@ -30,10 +30,15 @@ def predict(
 ) -> tuple[Frame, dict[str, np.ndarray]]:
     """The keys of the new rows, and their results as (responses, rows). `sigma` and `critical` are for each fit."""
     request = fit.request
-    formula = request.formula._replace(instruments=())
+    formula = request.formula._replace(responses=(), instruments=())
     if formula.effects and interval is not None:
         raise ValueError(
             "an interval needs the errors of the absorbed effects, which are not computed; use C(...) terms"
+        )
+    if interval == "prediction" and request.weight_matrix:
+        raise ValueError(
+            "a prediction interval needs each new cell's weight, but the weights were a matrix; "
+            "use interval='confidence'"
         )
     frame = _table_of(fit, formula, new, interval)
     groups = keys.find_groups(fit.keys.value, frame)

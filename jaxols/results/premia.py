@@ -221,8 +221,7 @@ class FamaMacBeth(Summarised, Publishable):
         series = self._coefficients[:, is_own]
         return plots.plot_periods(title, self.terms, drawn, moments, series, premia[0], limits[0], level)
 
-    def to_list(self, group: Group | None = None) -> list[TableColumn]:
-        """A column for each group, or for one `group`, to pass to `maketables.ETable`."""
+    def _table_columns(self, group: Group | None) -> list[TableColumn]:
         chosen, glanced, means = self._chosen(group), self._glanced(), self._means
         arrays = [getattr(means, name)[..., 0] for name in _PER_TERM]
         estimates = publishing.estimates_of(arrays, lambda level: means.conf_int(level)[:, :, 0])

@@ -10,7 +10,7 @@ from jaxols.results.table_fit import TableFit
 from jaxols.results.table_labels import Projection
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import cached_partial
-from jaxols.tables.frames import Column, DataFrame, Picked
+from jaxols.tables.frames import DataFrame, Picked
 from jaxols.tables.projected import Projected
 
 
@@ -65,8 +65,9 @@ class ProjectedFit(TableFit):
         fit, columns = effects.listed(self._labels.request.formula, self._projection.effects.value, self._model)
         group, response = self._labels.request.stacking.group_and_response(fit)
         keys = self._key_frame.take(self.by, group) if self.by else self._key_frame.repeated(1, len(fit))
-        named: dict[str, Column] = {"response": Picked(self.responses, response)} if len(self.responses) > 1 else {}
-        return keys.with_results(named | columns)
+        if self._labels.request.names_responses:
+            columns = {"response": Picked(self.responses, response), **columns}
+        return keys.with_results(columns)
 
     def first_stage(self) -> DataFrame:
         """The F test of the instruments under the fit's covariance, as a row for each fit and instrumented term.
@@ -92,7 +93,7 @@ class ProjectedFit(TableFit):
         results = {name: table.stacked(values) for name, values in rows._asdict().items()}
         responses = table.values.responses
         observed = responses if isinstance(responses, np.ndarray) else np.stack([r.floats() for r in responses])
-        return self._per_row(table.frame.take(self.by, None), {**results, "fitted": observed - results["resid"]})
+        return self._per_row(table.row_keys(), {**results, "fitted": observed - results["resid"]})
 
     def _diagnosed(self) -> diagnostics.Diagnostics:
         undefined = np.full(self._shape, np.nan)  # the test regresses on the terms as given, which are not kept

@@ -1,11 +1,12 @@
 """Side-by-side tables in LaTeX, HTML and Word, through the plug-in protocol of the maketables package."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxols.messages import printable
 from jaxols.results import choosing
 from jaxols.results.choosing import Group
 from jaxols.results.display import coefficients, titles, wording
@@ -17,6 +18,12 @@ if TYPE_CHECKING:
 
 Limits = Callable[[float], np.ndarray]
 """From a confidence level to the lower and upper limits of each fit and term, (fits, terms, 2)."""
+
+_IN_LATEX = str.maketrans(
+    {character: rf"\{character}" for character in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "`": r"\textasciigrave{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,16 @@ class TableColumn:
     effects: Sequence[str]
     errors: str
     clusters: Sequence[str]
+
+    def for_latex(self) -> "TableColumn":
+        """The same column with its names escaped, as maketables writes them into LaTeX as they are."""
+
+        def escaped(texts: Sequence[str]) -> list[str]:
+            return [printable(text).translate(_IN_LATEX) for text in texts]
+
+        heading, errors = escaped([self.heading, self.errors])
+        names = {"terms": escaped(self.terms), "effects": escaped(self.effects), "clusters": escaped(self.clusters)}
+        return replace(self, heading=heading, errors=errors, **names)  # type: ignore[arg-type]
 
     @property
     def __maketables_coef_table__(self) -> "pd.DataFrame":
@@ -65,8 +82,17 @@ class TableColumn:
 class Publishable:
     """A result that `maketables.ETable` can take. One with several fits makes a column for each."""
 
-    def to_list(self, group: Group | None = None) -> list[TableColumn]:
-        """A column for each fit, or for those of one `group`, to pass to `maketables.ETable`."""
+    def to_list(self, group: Group | None = None, *, latex: bool = False) -> list[TableColumn]:
+        """A column for each fit, to pass to `maketables.ETable`, which calls this itself if it is given the result.
+
+        Args:
+            group: the key of the one group to show, or a tuple if there are several `by` columns.
+            latex: escape the characters in names and keys that LaTeX would read as code, such as _ and &.
+        """
+        columns = self._table_columns(group)
+        return [column.for_latex() for column in columns] if latex else columns
+
+    def _table_columns(self, group: Group | None) -> list[TableColumn]:
         raise NotImplementedError
 
     def _only_column(self) -> TableColumn:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from jaxols.formulas import parsing
-from jaxols.inference import diagnostics, shrinkage
+from jaxols.inference import covariance, diagnostics, shrinkage
 from jaxols.inference.fitted import Fitted
 from jaxols.messages import quoted
 from jaxols.results import choosing, nesting, permuting, plots, prediction, publishing
@@ -75,7 +75,12 @@ class TableFit(Testable, Summarised, Publishable):
 
     @property
     def _glanced(self) -> tuple[str, ...]:
-        return ("n_dropped", *PER_FIT)
+        names = ["n_dropped", *PER_FIT]
+        if self._fitted.prior is not None:
+            names += ["var_post", "df_test"]
+        if covariance.lags_of(self.cov) == "auto":
+            names.append("n_lags")
+        return tuple(names)
 
     def glance(self) -> DataFrame:
         """The statistics of each fit as a whole.
@@ -83,7 +88,7 @@ class TableFit(Testable, Summarised, Publishable):
         Returns:
             A row for each fit: its keys, `n_dropped`, `nobs`, `rank`, `df_resid`, `rss`, `sigma`, `r2`, `adj_r2`,
             `f_value`, `f_p_value`, `loglik`, `aic`, `bic` and `status`. Absorbed effects add `r2_within` and
-            `n_singletons`.
+            `n_singletons`; `moderate` adds `var_post` and `df_test`; and `HAC("auto")` adds `n_lags`.
         """
         return self._glance()
 
@@ -113,12 +118,7 @@ class TableFit(Testable, Summarised, Publishable):
             A row for each fit, with the columns of `test`.
         """
         table = self._rows_for("anova")
-        request = self._labels.request
-        responses = self.responses if str(smaller_formula).lstrip().startswith("~") else None
-        reserved = [name for name in request.columns if name not in request.formula.columns]
-        smaller = parsing.parse(
-            smaller_formula, table.names, reserved, context_or_callers(context), responses, request.formula
-        )
+        smaller = self._labels.request.smaller(smaller_formula, table.names, context_or_callers(context))
         return self._tests_table(nesting.compare(table, self._fitted.estimates, smaller), adjust)
 
     def permute(
@@ -160,7 +160,7 @@ class TableFit(Testable, Summarised, Publishable):
             A row for each row of `new` and each response: the keys, `fitted`, `std_error`, and with an `interval`,
             `low` and `high`. An unknown group or level gives NaN, and a warning counts such rows.
         """
-        sigma = self._fitted.estimates.sigma
+        sigma = self._fitted.estimates.sigma_test
         return self._per_row(
             *prediction.predict(self._labels, self._model, sigma, self._critical(level), new, interval)
         )
@@ -242,8 +242,7 @@ class TableFit(Testable, Summarised, Publishable):
             (coef,), (error,), *_ = self._contrast(weights, offsets, 0.95)
         return self._tabulate(shrinkage.shrunk(coef, error, *pools)._asdict())
 
-    def to_list(self, group: Group | None = None) -> list[TableColumn]:
-        """A column for each fit, or for those of one `group`, to pass to `maketables.ETable`."""
+    def _table_columns(self, group: Group | None) -> list[TableColumn]:
         return publishing.columns_of(self, group)
 
     def save(self, path: "FilePath") -> None:

@@ -62,7 +62,11 @@ class TableLabels:
 def labels_of_groups(table: Table, found: Estimates, min_obs: int | None) -> TableLabels:
     """The labels for a fit of each of the table's groups, whose estimates are `found`."""
     history = None
-    if isinstance(table, InMemory) and table.request.time is not None and table.request.formula.may_follow_units:
+    if (
+        isinstance(table, InMemory)
+        and table.request.time is not None
+        and table.request.of_columns.formula.may_follow_units
+    ):
         names = list(dict.fromkeys([*table.request.unit, table.request.time]))
         history = Deferred(lambda: History(table.frame.take(names, None)))
     return TableLabels(

@@ -18,9 +18,18 @@ class Gap(NamedTuple):
 
 Identity = Callable[[Problem], Gap]
 IDENTITIES: dict[str, Identity] = {}
+TOPICS: dict[str, str] = {}
+
+_DERIVATIVES = "Automatic derivatives agree with those worked by hand"
+_MINIMUM = "The coefficients minimise the sum of squares"
+_EXPANSION = "The sum of squares, multiplied out"
+_PROJECTION = "The fit is a projection"
+_QR = "The QR factorisation"
+_LINE = "A straight line"
 
 
-def _identity(statement: str) -> Callable[[Identity], Identity]:
+def _identity(topic: str, statement: str) -> Callable[[Identity], Identity]:
+    TOPICS[statement] = topic
     return lambda measure: IDENTITIES.setdefault(statement, measure)
 
 
@@ -32,127 +41,127 @@ def _gap(left: Array, right: Array, unit: Array, tolerance: Array) -> Gap:
     return Gap(jnp.where(jnp.isnan(relative), jnp.inf, relative).max(), tolerance)
 
 
-@_identity("∇SSR(β) = Xᵀ(Xβ − y) at the fit")
+@_identity(_DERIVATIVES, "∇SSR(β) = Xᵀ(Xβ − y) at the fit")
 def _gradient_at_fit(p: Problem) -> Gap:
     autodiff, by_hand = calculus.gradient(p.coef, p.X, p.y), calculus.analytic_gradient(p.coef, p.X, p.y)
     return _gap(autodiff, by_hand, p.columns * p.length, p.tolerance.algebra_at_fit)
 
 
-@_identity("∇SSR(β) = Xᵀ(Xβ − y) at other points")
+@_identity(_DERIVATIVES, "∇SSR(β) = Xᵀ(Xβ − y) at other points")
 def _gradient_elsewhere(p: Problem) -> Gap:
     autodiff, by_hand = calculus.gradient(p.points, p.X, p.y), calculus.analytic_gradient(p.points, p.X, p.y)
     return _gap(autodiff, by_hand, p.columns * p.length, p.tolerance.algebra)
 
 
-@_identity("row gradients = xᵢ(xᵢᵀβ − yᵢ)")
+@_identity(_DERIVATIVES, "row gradients = xᵢ(xᵢᵀβ − yᵢ)")
 def _row_gradients(p: Problem) -> Gap:
     at = (p.points[0], p.X, p.y)
     autodiff, by_hand = calculus.row_gradients(*at), calculus.analytic_row_gradients(*at)
     return _gap(autodiff, by_hand, p.columns * p.length, p.tolerance.algebra)
 
 
-@_identity("row gradients add up to ∇SSR(β)")
+@_identity(_DERIVATIVES, "row gradients add up to ∇SSR(β)")
 def _row_gradients_add_up(p: Problem) -> Gap:
     at = (p.points[0], p.X, p.y)
     total = calculus.row_gradients(*at).sum(0)
     return _gap(total, calculus.gradient(*at), p.columns * p.length, p.tolerance.algebra)
 
 
-@_identity("∇²SSR(β) = XᵀX")
+@_identity(_DERIVATIVES, "∇²SSR(β) = XᵀX")
 def _hessian(p: Problem) -> Gap:
     autodiff, by_hand = calculus.hessian(p.points[0], p.X, p.y), calculus.analytic_hessian(p.X)
     return _gap(autodiff, by_hand, jnp.outer(p.columns, p.columns), p.tolerance.algebra)
 
 
-@_identity("∇SSR(β) = 0 at the fit")
+@_identity(_MINIMUM, "∇SSR(β) = 0 at the fit")
 def _stationary(p: Problem) -> Gap:
     return _gap(calculus.gradient(p.coef, p.X, p.y), 0, p.columns * p.length, p.tolerance.stationary)
 
 
-@_identity("autodiff normal equations = QR solution")
+@_identity(_MINIMUM, "autodiff normal equations = QR solution")
 def _normal_equations_against_qr(p: Problem) -> Gap:
     normal, by_qr = solutions.normal_solution(p.X, p.y), solutions.qr_solution(p.X, p.y)
     return _gap(normal, by_qr, p.size / p.columns, p.tolerance.gram)
 
 
-@_identity("autodiff normal equations = (XᵀX)⁻¹Xᵀy")
+@_identity(_MINIMUM, "autodiff normal equations = (XᵀX)⁻¹Xᵀy")
 def _normal_equations_against_inverse(p: Problem) -> Gap:
     normal, by_inverse = solutions.normal_solution(p.X, p.y), solutions.inverse_solution(p.X, p.y)
     return _gap(normal, by_inverse, p.size / p.columns, p.tolerance.gram)
 
 
-@_identity("coefficients = QR solution")
+@_identity(_MINIMUM, "coefficients = QR solution")
 def _coefficients(p: Problem) -> Gap:
     return _gap(p.coef, solutions.qr_solution(p.X, p.y), p.size / p.columns, p.tolerance.coef)
 
 
-@_identity("yᵀy − 2βᵀXᵀy + βᵀXᵀXβ = 2 SSR(β)")
+@_identity(_EXPANSION, "yᵀy − 2βᵀXᵀy + βᵀXᵀXβ = 2 SSR(β)")
 def _expansion(p: Problem) -> Gap:
     expanded, half = expansion.rss(p.points, p.X, p.y), calculus.ssr(p.points, p.X, p.y)
     return _gap(expanded, 2 * half, p.length**2, 4 * p.tolerance.algebra)
 
 
-@_identity("∇RSS(β) = −2Xᵀy + 2XᵀXβ")
+@_identity(_EXPANSION, "∇RSS(β) = −2Xᵀy + 2XᵀXβ")
 def _expanded_gradient(p: Problem) -> Gap:
     at = (p.points, p.X, p.y)
     autodiff, by_hand = expansion.rss_gradient(*at), expansion.analytic_rss_gradient(*at)
     return _gap(autodiff, by_hand, p.columns * p.length, 2 * p.tolerance.algebra)
 
 
-@_identity("∂(bᵀa)/∂b = a, for a = Xᵀy")
+@_identity(_EXPANSION, "∂(bᵀa)/∂b = a, for a = Xᵀy")
 def _linear_rule(p: Problem) -> Gap:
     b, a = p.points[0], p.X.T @ p.y
     return _gap(expansion.linear_form_gradient(b, a), a, p.columns * p.length, p.tolerance.algebra)
 
 
-@_identity("∂(bᵀAb)/∂b = 2Ab, for A = XᵀX")
+@_identity(_EXPANSION, "∂(bᵀAb)/∂b = 2Ab, for A = XᵀX")
 def _quadratic_rule(p: Problem) -> Gap:
     b, A = p.points[0], p.X.T @ p.X
     return _gap(expansion.quadratic_form_gradient(b, A), 2 * A @ b, p.columns * p.length, p.tolerance.algebra)
 
 
-@_identity("P² = P")
+@_identity(_PROJECTION, "P² = P")
 def _idempotent(p: Problem) -> Gap:
     once = geometry.project(p.X, p.probes)
     return _gap(geometry.project(p.X, once), once, 1, p.tolerance.algebra)
 
 
-@_identity("P = Pᵀ")
+@_identity(_PROJECTION, "P = Pᵀ")
 def _symmetric(p: Problem) -> Gap:
     (u, v), (Pu, Pv) = p.probes, geometry.project(p.X, p.probes)
     return _gap(u @ Pv, Pu @ v, 1, p.tolerance.algebra)
 
 
-@_identity("ŷ = Py")
+@_identity(_PROJECTION, "ŷ = Py")
 def _fitted_values(p: Problem) -> Gap:
     distance = jnp.linalg.norm(geometry.fitted(p.coef, p.X) - geometry.project(p.X, p.y))
     return _gap(distance, 0, p.length, p.tolerance.fitted)
 
 
-@_identity("Xᵀe = 0")
+@_identity(_PROJECTION, "Xᵀe = 0")
 def _orthogonal_residuals(p: Problem) -> Gap:
     return _gap(p.X.T @ geometry.residuals(p.coef, p.X, p.y), 0, p.columns * p.length, p.tolerance.stationary)
 
 
-@_identity("‖y‖² = ‖ŷ‖² + ‖e‖²")
+@_identity(_PROJECTION, "‖y‖² = ‖ŷ‖² + ‖e‖²")
 def _pythagoras(p: Problem) -> Gap:
     total, explained, unexplained = geometry.pythagoras(p.coef, p.X, p.y)
     return _gap(total, explained + unexplained, p.length**2, 2 * p.tolerance.fitted)
 
 
-@_identity("X = QR")
+@_identity(_QR, "X = QR")
 def _factorisation(p: Problem) -> Gap:
     Q, R = geometry.qr(p.X)
     return _gap(Q @ R, p.X, p.columns, p.tolerance.algebra)
 
 
-@_identity("QᵀQ = I")
+@_identity(_QR, "QᵀQ = I")
 def _orthonormal(p: Problem) -> Gap:
     Q, R = geometry.qr(p.X)
     return _gap(Q.T @ Q, jnp.eye(len(R), dtype=R.dtype), 1, p.tolerance.algebra)
 
 
-@_identity("Rβ = Qᵀy at the fit")
+@_identity(_QR, "Rβ = Qᵀy at the fit")
 def _triangular_system(p: Problem) -> Gap:
     Q, R = geometry.qr(p.X)
     return _gap(R @ p.coef, Q.T @ p.y, p.length, p.tolerance.fitted)
@@ -190,21 +199,21 @@ def _line(p: Problem) -> _Line:
     )
 
 
-@_identity("one regressor: slope = Σ(x − x̄)(y − ȳ) / Σ(x − x̄)²")
+@_identity(_LINE, "one regressor: slope = Σ(x − x̄)(y − ȳ) / Σ(x − x̄)²")
 def _slope(p: Problem) -> Gap:
     line = _line(p)
     gap = _gap(simple.simple_slope(line.x, line.y), line.coef[1], line.unit[1], line.coef_tolerance)
     return gap._replace(applies=line.varies)
 
 
-@_identity("one regressor: intercept = ȳ − slope·x̄")
+@_identity(_LINE, "one regressor: intercept = ȳ − slope·x̄")
 def _intercept(p: Problem) -> Gap:
     line = _line(p)
     gap = _gap(simple.simple_intercept(line.x, line.y), line.coef[0], line.unit[0], line.coef_tolerance)
     return gap._replace(applies=line.varies)
 
 
-@_identity("one regressor: the 2 × 2 (XᵀX)⁻¹")
+@_identity(_LINE, "one regressor: the 2 × 2 (XᵀX)⁻¹")
 def _two_by_two_inverse(p: Problem) -> Gap:
     line = _line(p)
     spread = jnp.sqrt(jnp.diag(line.gram_inverse))

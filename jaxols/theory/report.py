@@ -1,9 +1,10 @@
 """What the checks found, and how it is printed."""
 
 import math
-import unicodedata
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from jaxols.runtime.columns import aligned
 
 
 class Check(NamedTuple):
@@ -16,16 +17,20 @@ class Check(NamedTuple):
     passes: int = 0
     failures: int = 0
     inconclusive: int = 0  # fits on which rounding could hide a real error
+    topic: str = ""  # the heading that it is printed under
 
     @property
     def verdict(self) -> str:
         """One of "failed", "ok", "inconclusive" and "skipped"."""
         if self.failures:
             return "failed"
-        return "ok" if self.passes else "inconclusive" if self.inconclusive else "skipped"
+        if self.passes:
+            return "ok"
+        return "inconclusive" if self.inconclusive else "skipped"
 
     @property
     def passed(self) -> bool:
+        """Whether it was verified in some fit, and failed in none."""
         return self.verdict == "ok"
 
 
@@ -40,11 +45,12 @@ class Report:
 
     @property
     def failures(self) -> tuple[Check, ...]:
+        """The checks that failed in some fit."""
         return tuple(check for check in self.checks if check.failures)
 
     @property
     def passed(self) -> bool:
-        """Something was verified, and nothing failed."""
+        """Whether something was verified, and nothing failed."""
         return not self.failures and any(check.passed for check in self.checks)
 
     def __bool__(self) -> bool:
@@ -56,17 +62,19 @@ class Report:
         )
 
     def __repr__(self) -> str:
-        located = any(check.worst for check in self.checks)
-        rows = [("check", "error", "tolerance", "result", "worst fit" * located)]
+        is_located = any(check.worst for check in self.checks)
+        rows = [("check", "error", "tolerance", "result", "worst fit" if is_located else "")]
         rows += [
-            (c.name, _number(c, c.error), _number(c, c.tolerance), _result(c), _escaped(c.worst)) for c in self.checks
+            (f"  {c.name}", _number(c, c.error), _number(c, c.tolerance), _result(c), c.worst) for c in self.checks
         ]
-        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-        table = [
-            "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-            for row in rows
-        ]
-        return "\n".join([*self.notes, "", *map(str.rstrip, table), "", self._conclusion()])
+        header, *lines = aligned(rows, left=range(5))
+        body, topic = [], ""
+        for check, line in zip(self.checks, lines, strict=True):
+            if check.topic != topic:
+                topic = check.topic
+                body += ["", topic]
+            body.append(line)
+        return "\n".join([*self.notes, "", header, *body, "", self._conclusion()])
 
     def _conclusion(self) -> str:
         total, held = len(self.checks), sum(check.passed for check in self.checks)
@@ -90,16 +98,7 @@ def _number(check: Check, value: float) -> str:
 def _result(check: Check) -> str:
     fits = check.passes + check.failures + check.inconclusive
     if check.failures:
-        return "FAILED" + f" in {check.failures:,} of {fits:,}" * (fits > 1)
+        return f"FAILED in {check.failures:,} of {fits:,}" if fits > 1 else "FAILED"
     if check.passes and check.inconclusive:
         return f"ok; inconclusive in {check.inconclusive:,} of {fits:,}"
     return check.verdict
-
-
-def _escaped(label: str) -> str:
-    """Labels come from the data, and must not steer a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in label)
-
-
-def _width(text: str) -> int:
-    return sum(not unicodedata.combining(letter) for letter in text)

@@ -122,4 +122,4 @@ def check_sampling(
     if errors == "normal":
         checks += normal_theory(sample, design, truth)
     note = f"Sampling properties on {draws:,} samples of {len(design):,} rows ({errors} errors, seed {seed})."
-    return Report(tuple(checks), (note,))
+    return Report(tuple(check._replace(topic="The estimates over repeated samples") for check in checks), (note,))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxols.messages import counted
-from jaxols.theory.identities import IDENTITIES, Gap
+from jaxols.theory.identities import IDENTITIES, TOPICS, Gap
 from jaxols.theory.report import Check, Report
 
 _CONCLUSIVE = 1e-2  # agreement within a wider tolerance verifies nothing
@@ -38,7 +38,9 @@ class Tally:
 
     def report(self, terms: int, precision: str, label: Callable[[int], str]) -> Report:
         checks = tuple(
-            Check(name, float(error), float(tolerance), label(int(fit)) if counts.any() else "", *counts.tolist())
+            Check(
+                name, float(error), float(tolerance), label(int(fit)) if counts.any() else "", *counts.tolist()
+            )._replace(topic=TOPICS[name])
             for name, (*_, error, tolerance, fit), counts in zip(IDENTITIES, self._worst, self._counts, strict=True)
         )
         notes = [f"Identities on {counted(self._fits, 'fit')} of {counted(terms, 'term')}, in {precision}."]

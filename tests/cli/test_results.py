@@ -88,3 +88,45 @@ def test_tables_and_plot_of_fama_macbeth(jaxols, panel, tmp_path):
     close(printed(jaxols(*command, "--table", "test", "--hypothesis", "x = -2")), premia.test("x = -2"))
     close(printed(jaxols(*command, "--table", "periods", "--save", "m")).coef, premia.periods.tidy().coef)
     assert "make no predictions" in jaxols("predict", "m", "halves.csv", status=1).err
+
+
+def test_a_matrix_beside_a_job(jaxols, rng, tmp_path):
+    folder = tmp_path / "study"
+    folder.mkdir()
+    samples = pd.DataFrame({"x": rng.normal(size=12)}, pd.Index([f"s{i}" for i in range(12)], name="sample"))
+    genes = pd.DataFrame(rng.normal(size=(5, 12)) * np.arange(1, 6)[:, None], list("abcde"), samples.index)
+    for name, table in {"samples": samples, "genes": genes, "weights": abs(genes)}.items():
+        table.to_csv(folder / f"{name}.csv", sep=";", decimal=",")
+    job = 'data = "samples.csv"\nformula = "~ x"\nresponses = "genes.csv"\nweights = "weights.csv"\ndecimal = ","\n'
+    (folder / "job.toml").write_text(job + 'moderate = true\noutput = "out.csv"')
+    jaxols("run", folder / "job.toml")
+    want = library.fit("~ x", samples, weights=abs(genes), responses=genes).moderate().tidy()
+    close(pd.read_csv(folder / "out.csv").p_value, want.p_value)
+    (folder / "job.toml").write_text(job + 'output = "weights.csv"')
+    assert "will not be overwritten" in jaxols("run", folder / "job.toml", status=1).err
+
+
+def test_automatic_lags(jaxols, panel):
+    got = printed(jaxols(*FIT, "--lags", "auto", "--time", "t", "-o", "-"))
+    close(got.std_error, library.fit("y ~ x", panel, by="g", cov=library.HAC("auto", "t")).tidy().std_error)
+    assert "--lags must be" in jaxols(*FIT, "--lags", "few", status=1).err
+
+
+def test_errors_and_tables_of_windows(jaxols, panel):
+    command = ("rolling", *FIT[1:], "--time", "t", "--window", 8, "--lag", 1, "--cov", "HC1", "-o", "-")
+    windows = library.rolling("y ~ x", panel, by="g", time="t", window=8, lag=1, cov="HC1")
+    close(printed(jaxols(*command, "--table", "augment")).resid, windows.augment().resid)
+    close(
+        printed(jaxols(*command, "--table", "test", "--hypothesis", "x = -2")).f_value, windows.test("x = -2").f_value
+    )
+
+
+def test_checking_the_device(jaxols, monkeypatch):
+    from jaxols.api import checkup
+
+    case = checkup.cases_for("cpu")[0]
+    monkeypatch.setattr(checkup, "cases_for", lambda platform: [case])
+    assert "FAILED" not in jaxols("info", "--check", "--device", "cpu").out
+    wrong = case._replace(expected=lambda sample, fit: case.expected(sample, fit - 1))
+    monkeypatch.setattr(checkup, "cases_for", lambda platform: [wrong])
+    assert "FAILED" in jaxols("info", "--check", status=1).out

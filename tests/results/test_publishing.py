@@ -43,3 +43,13 @@ def test_latex_html_and_word(table):
     slope = table.df.iloc[0, 0].split("*")[0]
     assert slope in table.make("tex") and slope in table.make("gt").as_raw_html()
     assert any(slope in cell.text for row in table.make("docx").tables[0].rows for cell in row.cells)
+
+
+def test_names_and_keys_stay_text(shops):
+    data = shops.assign(**{"x_1%": shops.x, "<b>": shops.z}, arm=shops.arm.map({"a": "A&B", "b": r"\input{x}"}))
+    fit = jaxols.fit("y ~ `x_1%` + `<b>`", data, by="arm")
+    tables = needs("maketables")
+    tex = tables.ETable(fit.to_list(latex=True)).make("tex")
+    assert all(text in tex for text in (r"x\_1\%", r"A\&B", r"\textbackslash{}input\{x\}")) and r"\input" not in tex
+    assert "<b>" not in tables.ETable(fit).make("gt").as_raw_html()
+    assert [column.heading for column in fit.to_list("A&B")] == ["y (A&B)"]

@@ -261,3 +261,16 @@ def test_the_kept_file_of_version_1_opens_whole():
         close(effects[effects.country == country].effect, want.params[2:], 1e-8)
         close(forecast.fitted.iloc[i], want.predict(X[-1])[0], 1e-8)
     assert "Absorbed: era (2 levels)" in repr(fit)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": True}, {"cov": jaxols.HAC("auto")}], ids=str)
+def test_a_matrix_of_responses_moderated_or_with_automatic_lags(shops, reloaded, rng, options):
+    matrix = pd.DataFrame(rng.normal(size=(6, 150)) * np.arange(1, 7)[:, None], ["x", "a", "a", "b", "c", "d"])
+    options = {"weights": abs(matrix)} if "weights" in options else options
+    fit = jaxols.fit("~ x", shops, responses=matrix, **options)
+    fit = fit if "cov" in options else fit.moderate()
+    loaded = reloaded(reloaded(fit))
+    assert_same_fit(loaded, fit, shops[:4])
+    assert_same(loaded.test("x = 1", adjust="bh"), fit.test("x = 1", adjust="bh"))
+    assert list(loaded.glance())[-1] == ("n_lags" if "cov" in options else "df_test")
+    assert ("(automatic)" if "cov" in options else "moderated (prior variance") in repr(loaded)

@@ -95,3 +95,10 @@ def test_property_notices_a_classic_slip(name, sample, monkeypatch):
 def test_mistakes_name_their_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         theory.check_sampling(**arguments)
+
+
+def test_the_report_groups_its_lines_under_headings():
+    lines = str(theory.demonstration()).splitlines()
+    start = lines.index("The fit is a projection")
+    assert lines[start - 1] == "" and lines[start + 1].startswith("  P² = P ")
+    assert lines[lines.index("The estimates over repeated samples") + 1].startswith("  E β̂ = β ")

@@ -1,32 +1,23 @@
 """Lines and tables, laid out as text or HTML. All text is escaped here, and only here."""
 
 import html
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxols.messages import printable
+from jaxols.runtime.columns import aligned
 
 
 class Table(NamedTuple):
+    """Cells of text, which have not been escaped."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: Sequence[int] = (0,)  # the columns of words; numbers align right
 
 
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
 def _table_text(table: Table) -> str:
-    rows = [list(map(printable, row)) for row in (table.header, *table.rows)]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-
-    def padded(index: int, cell: str) -> str:
-        gap = " " * (widths[index] - _width(cell))
-        return cell + gap if index in table.left else gap + cell
-
-    return "\n".join("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in rows)
+    return "\n".join(aligned([table.header, *table.rows], table.left))
 
 
 def _escaped(text: str) -> str:
@@ -51,7 +42,8 @@ class Summary:
     """Prints as text, and shows as HTML in a notebook. If `is_abridged`, it does not list every fit."""
 
     def __init__(self, paragraphs: Sequence[Paragraph], is_abridged: bool = False) -> None:
-        self._paragraphs, self.is_abridged = [p for p in paragraphs if p], is_abridged
+        self._paragraphs = [paragraph for paragraph in paragraphs if paragraph]
+        self.is_abridged = is_abridged
 
     def __repr__(self) -> str:
         return "\n\n".join(

@@ -3,8 +3,10 @@
 import numpy as np
 
 from jaxols.formulas.reach import Reach
+from jaxols.inference import covariance
 from jaxols.inference.errors import Needs
 from jaxols.messages import counted
+from jaxols.results.display.wording import number
 from jaxols.results.effects import factor_names
 from jaxols.results.labelled import Labelled
 
@@ -18,6 +20,8 @@ def title(fit: Labelled, extent: str, names_time: bool = True) -> list[str]:
         extent += f", {len(fit.responses):,} responses"
     if request.weights:
         extent += f"; weights: {request.weights}"
+    if request.weight_matrix:
+        extent += "; weights: a matrix"
     kind = errors_of(fit)
     if request.clusters:
         kind += _clusters(fit)
@@ -37,7 +41,11 @@ def errors_of(fit: Labelled) -> str:
         return f"clustered by {' and '.join(request.clusters)}"
     if request.errors.needs is Needs.ORDER:
         sums_by_time = fit._fitted.estimates.own_df is not None
-        return f"{'Driscoll-Kraay' if sums_by_time else 'Newey-West'}, {counted(request.errors.lags, 'lag')}"
+        lags = covariance.lags_of(request.cov)
+        extent = _automatic_lags(fit) if lags == "auto" else counted(lags, "lag")
+        return f"{'Driscoll-Kraay' if sums_by_time else 'Newey-West'}, {extent}"
+    if fit._fitted.prior is not None:
+        return f"moderated (prior variance {number(fit.var_prior)} on {number(fit.df_prior)} df)"
     return request.errors.name
 
 
@@ -47,13 +55,19 @@ def settings(fit: Labelled, names_time: bool = True) -> list[str]:
     if request.unit and request.unit != request.by:
         parts.append(f"unit: {', '.join(request.unit)}")
     if request.time is None:
-        if any(factor.reach & (Reach.EARLIER | Reach.LATER) for factor in request.formula.all_factors):
+        if any(factor.reach & (Reach.EARLIER | Reach.LATER) for factor in request.of_columns.formula.all_factors):
             parts.append("time: none, so the rows are taken in input order")
     elif names_time and request.time not in request.by:
         parts.append(f"time: {request.time}")
     if fit.min_obs:
         parts.append(f"min_obs: {fit.min_obs}")
     return ["; ".join(parts)] if parts else []
+
+
+def _automatic_lags(fit: Labelled) -> str:
+    meat = fit._fitted.meat
+    lags = np.zeros(0) if meat is None else fit.n_lags[fit.nobs > 0]
+    return f"{_range(lags, 'lag')} (automatic)" if len(lags) else "automatic lags"
 
 
 def _clusters(fit: Labelled) -> str:

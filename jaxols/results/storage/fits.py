@@ -17,6 +17,7 @@ from jaxols.results.storage.archive import FilePath, Json
 from jaxols.results.table_labels import TableLabels
 from jaxols.runtime.context import platform
 from jaxols.solver.state import Spec
+from jaxols.tables.beside import MatrixResponses
 from jaxols.tables.request import Request
 
 
@@ -73,7 +74,7 @@ def read(path: FilePath, context: Context) -> Stored:
         model = trees.decode(Model, saved["model"], reader, fits)
         _check_sizes(labels, estimates, model, fits)
         lags = int(saved["fama_macbeth"]["lags"]) if "fama_macbeth" in saved else None
-        return Stored(labels, Fitted(estimates, model.solution, model.meat, model.units), lags)
+        return Stored(labels, Fitted(estimates, model.solution, model.meat, model.units, prior=model.prior), lags)
 
 
 def _check_sizes(labels: TableLabels, estimates: Estimates, model: Model, fits: int) -> None:
@@ -86,7 +87,11 @@ def _check_sizes(labels: TableLabels, estimates: Estimates, model: Model, fits: 
 
 
 def _encode_call(request: Request, min_obs: int | None) -> Json:
-    cov = {"name": request.errors.name, "lags": request.errors.lags, "columns": covariance.labels_of(request.cov)}
+    cov = {
+        "name": request.errors.name,
+        "lags": covariance.lags_of(request.cov),
+        "columns": covariance.labels_of(request.cov),
+    }
     return {
         "by": list(request.by),
         "weights": request.weights,
@@ -94,6 +99,7 @@ def _encode_call(request: Request, min_obs: int | None) -> Json:
         "time": request.time,
         "unit": list(request.unit),
         "names_unit": request.names_unit,
+        "weight_matrix": request.weight_matrix,
         "min_obs": None if min_obs is None else int(min_obs),
     }
 
@@ -113,4 +119,6 @@ def _decode_call(saved: Json, formula: Formula) -> Request:
         time=saved["time"],
         unit=tuple(saved["unit"]),
         names_unit=saved["names_unit"],
+        response_matrix=isinstance(formula.responses, MatrixResponses),
+        weight_matrix=saved["weight_matrix"],
     )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import cast
 
 from jaxols.formulas.coding import Coding, Part
 from jaxols.formulas.expressions import restricting
@@ -12,10 +13,13 @@ from jaxols.formulas.reach import Reach, Use
 from jaxols.formulas.rows import Learnt
 from jaxols.results.storage import values
 from jaxols.results.storage.archive import Json, Reader, Writer
+from jaxols.tables.beside import MatrixResponses
 
 
 def factors_of(formula: Formula) -> list[Factor]:
-    """Every factor of a formula, in the order in which a file lists them."""
+    """Every factor of a formula but a matrix's responses, in the order in which a file lists them."""
+    if isinstance(formula.responses, MatrixResponses):
+        formula = formula._replace(responses=())
     return list(dict.fromkeys(formula.all_factors))
 
 
@@ -78,13 +82,16 @@ def encode(coding: Coding, learnt: Learnt, writer: Writer) -> Json:
         table = None if found.table is None else writer.array(found.table)
         return {"factor": position[found.factor], "names": list(found.names), "table": table, "skip": found.skip}
 
+    responses: Sequence[Factor] = formula.responses
+    is_matrix = isinstance(responses, MatrixResponses)
     factors = []
     for factor in position:
         factors.append(_encode_factor(factor, learnt, factor in predicting, writer))
     return {
         "text": formula.text,
         "factors": factors,
-        "responses": [position[factor] for factor in formula.responses],
+        "responses": [] if is_matrix else [position[factor] for factor in responses],
+        "matrix_responses": [factor.name for factor in responses] if is_matrix else None,
         "intercept": formula.intercept,
         "terms": terms(formula.terms),
         "instrumented": formula.instrumented,
@@ -111,9 +118,12 @@ def decode(saved: Json, reader: Reader, context: Context) -> Coding:
         table = None if found["table"] is None else reader.array(found["table"])
         return Part(factors[found["factor"]], list(map(str, found["names"])), table, int(found["skip"]))
 
+    responses = tuple(factors[i] for i in saved["responses"])
+    if saved["matrix_responses"] is not None:
+        responses = cast(tuple[Factor, ...], MatrixResponses(saved["matrix_responses"]))
     formula = Formula(
         text=str(saved["text"]),
-        responses=tuple(factors[i] for i in saved["responses"]),
+        responses=responses,
         intercept=bool(saved["intercept"]),
         terms=terms(saved["terms"]),
         instrumented=int(saved["instrumented"]),

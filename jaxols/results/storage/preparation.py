@@ -26,7 +26,7 @@ def _cut_short(request: Request, preparation: Preparation) -> tuple[Learnt, Hist
         return learnt, history
     following = [
         node
-        for factor in request.formula.all_factors
+        for factor in formulas.factors_of(request.formula)
         if factor.node is not None
         for node in factor.node.walk()
         if isinstance(node, InOrder)
