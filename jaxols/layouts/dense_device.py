@@ -69,6 +69,8 @@ class DeviceDense(DeviceRows):
         return solver(self)
 
     def start(self, then: Then | None, per_fit: Tree) -> Start:
+        if self.spec.columns > small.NARROW and self.fits > 4 * self.fits_at_once():
+            then = None  # solving all these short fits in the first pass's program would take too much memory
         return Start(self, *self._run(cached_partial(_start, then), per_fit))
 
     def anchor(self) -> Array:

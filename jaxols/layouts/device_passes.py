@@ -1,17 +1,20 @@
 """The programs that make one pass over a dense batch on a device. Each needs a fraction of the batch's memory."""
 
+import operator
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxols.inference.sandwich import cluster_terms
-from jaxols.layouts import dense, pieces
+from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.device_rows import DeviceRows, present_in
-from jaxols.layouts.pieces import Span
+from jaxols.runtime import pieces
 from jaxols.runtime.context import Array, Tree, cached_partial
+from jaxols.runtime.pieces import Span
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import cross
 from jaxols.solver.layout import Scores, Terms
@@ -22,6 +25,9 @@ FIRST_SHARE = 12
 SUM_SHARE = 20
 RELATED_SHARE = 40
 REVISIT_SHARE = 32
+
+_Reader: TypeAlias = Callable[[Span, Tree], tuple[Rows, Tree]]
+"""Gives one tile of rows for a span, and what it holds back for the next span."""
 
 
 def _summed(
@@ -100,9 +106,33 @@ def total_in_order(terms: Terms, reach: int, data: DeviceRows, state: Tree) -> T
         def read(rows: Span, _: None) -> tuple[Rows, None]:
             return dense.rows_of(data.spec, part.read(rows), present_in(rows)), None
 
-        return pieces.total_in_order(terms, reach, state, read, None, part.length, size.rows)
+        return _in_order_in_pieces(terms, reach, state, read, None, part.length, size.rows)
 
     return data.over_fits(of_fits, size.fits, None, state)
+
+
+def _in_order_in_pieces(terms: Terms, reach: int, state: Tree, read: _Reader, held: Tree, rows: int, most: int) -> Tree:
+    """`Layout.total_in_order` of one long fit. `held` is what `read` starts with.
+
+    Each piece goes after the last `reach` valid rows before it, and what those rows give alone is taken off again.
+    """
+
+    def total(tile: Rows) -> Tree:
+        return dense.in_order(terms, reach, tile, state) if reach else terms(tile, state)
+
+    def step(span: Span, carried: tuple[Tree, Rows, Tree]) -> tuple[Tree, Rows, Tree]:
+        sums, before, held = carried
+        tile, held = read(span, held)
+        if not reach:
+            return pieces.added(sums, total(tile)), before, held
+        tile = jax.tree.map(lambda a, b: jnp.concatenate([a, b], 1), before, tile)
+        own = jax.tree.map(operator.sub, total(tile), total(before))
+        return pieces.added(sums, own), dense.last_valid(tile, reach), held
+
+    sample = pieces.zeros_from(lambda span: read(span, held)[0], rows, most)
+    before = jax.tree.map(lambda a: jnp.zeros((1, max(reach, 1), *a.shape[2:]), a.dtype), sample)
+    zeros = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(total, before))
+    return pieces.loop(step, (zeros, before, held), rows, most)[0]
 
 
 def coded_cluster_gram(scores: Scores, clusters: int, lags: int, data: DeviceRows, state: Tree) -> Tree:
@@ -155,4 +185,4 @@ def _clusters_of_long_fit(
 
     one_row = jax.eval_shape(lambda: counted(Span(jnp.int32(0), 1))[0])
     nothing = jnp.zeros(one_row.shape, one_row.dtype)
-    return pieces.total_in_order(cached_partial(cluster_terms, lags), lags, own_lags, read, nothing, data.length, most)
+    return _in_order_in_pieces(cached_partial(cluster_terms, lags), lags, own_lags, read, nothing, data.length, most)

@@ -8,16 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxols.layouts import pieces
 from jaxols.layouts.dense import Batch
-from jaxols.layouts.pieces import Span
+from jaxols.runtime import pieces
 from jaxols.runtime.context import Array, Tree, is_partitioned
+from jaxols.runtime.pieces import Span
 from jaxols.solver.state import Spec
 
-LEAST_PIECE = 2**22
-"""Values. An accelerator would spend more time starting smaller pieces than reading them."""
-
-_LEAST_PIECE_ON_CPU = 2**19
+_LEAST_PIECE_ON_CPU = 2**19  # values
 
 
 class Size(NamedTuple):
@@ -65,7 +62,7 @@ class DeviceRows:
         """How many values of the working type take one `share`th of the batch's memory."""
         if self.spec.platform == "cpu":
             return max(_LEAST_PIECE_ON_CPU, sum(array.size for array in jax.tree.leaves(self.batch)) // share)
-        return max(LEAST_PIECE, self.bytes // (share * self.spec.dtype.itemsize))
+        return max(pieces.LEAST_PIECE, self.bytes // (share * self.spec.dtype.itemsize))
 
     @property
     def goes_whole(self) -> bool:

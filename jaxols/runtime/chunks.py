@@ -10,13 +10,16 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from jaxols.runtime import pieces
 from jaxols.runtime.buffers import chunk_bytes
 from jaxols.runtime.context import (
     Array,
     Tree,
+    cached_partial,
     compiled,
     compiled_alone,
     eager_x64,
+    is_partitioned,
     on_device,
     platform,
     precision_for,
@@ -25,7 +28,7 @@ from jaxols.runtime.counting import ceil_div
 from jaxols.runtime.packing import Packed, packing
 from jaxols.runtime.threads import in_parallel
 from jaxols.runtime.trees import collect, take_fits, trimmed
-from jaxols.runtime.unrolling import unrolled
+from jaxols.runtime.unrolling import MOST_COLUMNS, unrolled
 
 _STAGGER = 8  # fits: lines that are a multiple of 4 kB apart evict each other from the cache
 _CHEAP_PADDING = 2**20  # bytes
@@ -67,13 +70,27 @@ def transposed(matrix: np.ndarray) -> np.ndarray:
     return result
 
 
+def _in_pieces(function: Callable[..., Tree], *trees: Tree) -> Tree:
+    """Algebra that is not unrolled stores several copies of its matrices, so it takes some fits at a time."""
+    leaves = jax.tree.leaves(trees)
+    fits = max(leaf.shape[-1] for leaf in leaves)
+    values = sum(math.prod(leaf.shape[:-1]) for leaf in leaves)
+    most = max(1, 2 * pieces.LEAST_PIECE // values)
+    if most >= fits or is_partitioned(leaves):
+        return function(*trees)
+    return pieces.joined(lambda some: function(*some.of(trees, -1)), fits, most)
+
+
 def map_fits(function: Callable[..., Tree], *trees: Tree, columns: int | None = None) -> Tree:
     """Run `function`, which treats fits independently, on per-fit trees, wherever they are.
 
     If it is algebra on matrices with `columns` columns, it is unrolled where that pays.
     """
+    is_wide = columns is not None and columns > MOST_COLUMNS
     function = function if columns is None else unrolled(function, columns)
     if on_device(trees):
+        if is_wide and platform() != "cpu":
+            function = cached_partial(_in_pieces, function)
         with precision_for(trees):
             return compiled(function)(*trees)
     leaves: list[Array] = jax.tree.leaves(trees)

@@ -10,7 +10,7 @@ from helpers import close, statsmodels_fit
 from statsmodels.stats.stattools import durbin_watson
 
 import jaxols
-from jaxols.layouts import device_rows
+from jaxols.runtime import pieces
 
 pytestmark = pytest.mark.usefixtures("x64")
 SHAPES = {"many fits": (97, 23), "long fits": (3, 1013)}
@@ -19,7 +19,7 @@ SHAPES = {"many fits": (97, 23), "long fits": (3, 1013)}
 @pytest.fixture(autouse=True)
 def tiny_pieces(monkeypatch, pretend):
     pretend("gpu")
-    monkeypatch.setattr(device_rows, "LEAST_PIECE", 300)
+    monkeypatch.setattr(pieces, "LEAST_PIECE", 300)
 
 
 def untidy(rng, fits, rows, regressors=1):

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxols.layouts import dense, pieces
+from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.device_rows import DeviceRows
-from jaxols.layouts.pieces import Span
 from jaxols.layouts.shared.starting import Responses
+from jaxols.runtime import pieces
 from jaxols.runtime.context import Array, Tree, cached_partial, compiled, precision_for
+from jaxols.runtime.pieces import Span
 from jaxols.solver import passes
 from jaxols.solver.deferred import Unfactored
 from jaxols.solver.layout import Layout, Start, Then

@@ -1,22 +1,22 @@
-"""Loops, inside one program, over pieces of a dense batch on a device.
+"""Loops, inside one program, over pieces of arrays on a device.
 
-A pass copies what it reads several times, in the working type. So a large batch is read some fits at a time, and a
-long fit some rows at a time. All pieces have one shape, which is why the last one overlaps the one before it.
+A computation copies what it reads several times, so a large batch is read some fits at a time, and a long fit some
+rows at a time. All pieces have one shape, which is why the last one overlaps the one before it.
 """
 
-import operator
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
-from jaxols.layouts import dense
 from jaxols.runtime.context import Array, Tree
 from jaxols.runtime.counting import ceil_div
-from jaxols.solver.layout import Terms
-from jaxols.solver.state import Rows
+
+LEAST_PIECE = 2**22
+"""Values. An accelerator would spend more time starting smaller pieces than reading them."""
 
 
 class Span(NamedTuple):
@@ -44,12 +44,14 @@ def _span(number: Array, count: int, most: int) -> Span:
     return Span(first, length, is_new)
 
 
-def _loop(step: Callable[[Span, Tree], Tree], state: Tree, count: int, most: int) -> Tree:
+def loop(step: Callable[[Span, Tree], Tree], state: Tree, count: int, most: int) -> Tree:
+    """The `state` after a `step` for each span of at `most` so many of `count` items."""
     numbers = jnp.arange(ceil_div(count, most), dtype=jnp.int32)
     return lax.scan(lambda state, number: (step(_span(number, count, most), state), None), state, numbers)[0]
 
 
-def _zeros_from(visit: Callable[[Span], Tree], count: int, most: int) -> Tree:
+def zeros_from(visit: Callable[[Span], Tree], count: int, most: int) -> Tree:
+    """Zeros like what `visit` gives for one of the spans of a `loop`."""
     shapes = jax.eval_shape(lambda number: visit(_span(number, count, most)), jnp.int32(0))
     return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
 
@@ -73,11 +75,12 @@ def joined(visit: Callable[[Span], Tree], fits: int, most: int) -> Tree:
         def place(whole: Array, part: Array) -> Array:
             if whole.shape == part.shape:
                 return part
-            return lax.dynamic_update_slice_in_dim(whole, part, span.first, -1, allow_negative_indices=False)
+            whole = lax.dynamic_update_slice_in_dim(whole, part, span.first, -1, allow_negative_indices=False)
+            return whole if whole.ndim == 1 else with_layout_constraint(whole, Layout(tuple(range(whole.ndim))))
 
         return jax.tree.map(place, wholes, visit(span))
 
-    return _loop(step, jax.tree.map(for_all, _zeros_from(visit, fits, most)), fits, most)
+    return loop(step, jax.tree.map(for_all, zeros_from(visit, fits, most)), fits, most)
 
 
 def added(a: Tree, b: Tree) -> Tree:
@@ -87,32 +90,4 @@ def added(a: Tree, b: Tree) -> Tree:
 def folded(visit: Callable[[Span], Tree], rows: int, most: int, combine: Callable[[Tree, Tree], Tree] = added) -> Tree:
     """Starting from zeros, `combine` what `visit` gives for at `most` so many rows at a time."""
     visit = _traced_once(visit, rows, most)
-    return _loop(lambda span, sofar: combine(sofar, visit(span)), _zeros_from(visit, rows, most), rows, most)
-
-
-Reader: TypeAlias = Callable[[Span, Tree], tuple[Rows, Tree]]
-"""Gives one tile of rows for a span, and what it holds back for the next span."""
-
-
-def total_in_order(terms: Terms, reach: int, state: Tree, read: Reader, held: Tree, rows: int, most: int) -> Tree:
-    """`Layout.total_in_order` of one long fit. `held` is what `read` starts with.
-
-    Each piece goes after the last `reach` valid rows before it, and what those rows give alone is taken off again.
-    """
-
-    def total(tile: Rows) -> Tree:
-        return dense.in_order(terms, reach, tile, state) if reach else terms(tile, state)
-
-    def step(span: Span, carried: tuple[Tree, Rows, Tree]) -> tuple[Tree, Rows, Tree]:
-        sums, before, held = carried
-        tile, held = read(span, held)
-        if not reach:
-            return added(sums, total(tile)), before, held
-        tile = jax.tree.map(lambda a, b: jnp.concatenate([a, b], 1), before, tile)
-        own = jax.tree.map(operator.sub, total(tile), total(before))
-        return added(sums, own), dense.last_valid(tile, reach), held
-
-    sample = _zeros_from(lambda span: read(span, held)[0], rows, most)
-    before = jax.tree.map(lambda a: jnp.zeros((1, max(reach, 1), *a.shape[2:]), a.dtype), sample)
-    zeros = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(total, before))
-    return _loop(step, (zeros, before, held), rows, most)[0]
+    return loop(lambda span, sofar: combine(sofar, visit(span)), zeros_from(visit, rows, most), rows, most)
