@@ -4,18 +4,23 @@ import math
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import gammaln
 
 _DEPTH = 96
+_SERIES_FROM = 10
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
 
 def _stirling_remainder(z: Array) -> Array:
-    """log Γ(z) less Stirling's formula."""
-    low, inverse = jnp.minimum(z, 10), 1 / jnp.maximum(z, 10)
+    """log Γ(z) less Stirling's formula. Not by JAX's `gammaln`, whose constants are beyond a TPU's range."""
+    is_low = z < _SERIES_FROM
+    low = jnp.where(is_low, z, 1)
+    inverse = 1 / jnp.where(is_low, z + _SERIES_FROM, z)
     series = inverse * jnp.polyval(jnp.asarray(_STIRLING[::-1], z.dtype), inverse * inverse)
-    return jnp.where(z >= 10, series, gammaln(low) - (low - 0.5) * jnp.log(low) + low - _HALF_LOG_TWO_PI)
+    # Γ(z + 1) = z Γ(z) raises a low z to where the series holds.
+    step = 1 / (low + _SERIES_FROM)
+    rising = math.prod((low + i) * step for i in range(_SERIES_FROM))
+    return series - jnp.where(is_low, (low - 0.5) * jnp.log(low * step) + _SERIES_FROM + jnp.log(rising), 0)
 
 
 def _log_near_one(value: Array, excess: Array) -> Array:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
-from jaxols.runtime.context import Array, Tree
+from jaxols.runtime.context import Array, Tree, platform
 from jaxols.runtime.counting import ceil_div
 
 LEAST_PIECE = 2**22
@@ -63,6 +63,13 @@ def _traced_once(visit: Callable[[Span], Tree], count: int, most: int) -> Callab
     return lambda span: traced(span.first, span.is_new)
 
 
+def _in_row_major_order(array: Array) -> Array:
+    """A GPU's compiler may otherwise fill it in the order that suits a piece, and then copy it all to transpose it."""
+    if array.ndim == 1 or platform() != "gpu":
+        return array
+    return with_layout_constraint(array, Layout(tuple(range(array.ndim))))
+
+
 def joined(visit: Callable[[Span], Tree], fits: int, most: int) -> Tree:
     """The per-fit tree whose parts `visit` gives, for at `most` so many fits at a time."""
     visit = _traced_once(visit, fits, most)
@@ -76,7 +83,7 @@ def joined(visit: Callable[[Span], Tree], fits: int, most: int) -> Tree:
             if whole.shape == part.shape:
                 return part
             whole = lax.dynamic_update_slice_in_dim(whole, part, span.first, -1, allow_negative_indices=False)
-            return whole if whole.ndim == 1 else with_layout_constraint(whole, Layout(tuple(range(whole.ndim))))
+            return _in_row_major_order(whole)
 
         return jax.tree.map(place, wholes, visit(span))
 
