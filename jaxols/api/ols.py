@@ -27,17 +27,21 @@ def ols(
     intercept: bool = True,
     cov: Covariance = "classical",
     method: str = "auto",
+    *,
+    axis: int | str = -1,
 ) -> Fit:
     """Fit a batch of regressions, each minimising Σ wᵢ (yᵢ − xᵢᵀβ)².
 
     Args:
         X: regressors, (..., n, p). Leading axes broadcast, so X (n, p) with y (m, n) is one design
-            and m kernels.
-        y: kernels, (..., n).
+            and m responses.
+        y: responses, (..., n).
         weights: (..., n), proportional to the inverse variances. A row of weight 0 is left out.
         intercept: whether to add a constant, as the first term.
         cov: "classical", "HC0" to "HC3", `Cluster(labels)`, `Cluster(labels, more)` or `HAC(lags, time)`.
         method: "auto", or "householder" for the textbook QR solve.
+        axis: the axis of y that holds the rows, or an xarray's name for it; y is not copied. Any other argument then
+            has the rows alone, as X (n, p), or else the axes of y, as X (*y.shape, p).
 
     Returns:
         A `Fit`, whose `coef`, `std_error` and `p_value` are (..., k), and whose `r2`, `nobs` and `status` are (...).
@@ -54,7 +58,7 @@ def ols(
     errors, labels = covariance.errors_of(cov), covariance.labels_of(cov)
     textbook = method == "householder"
     given = inputs.jax_arrays(X, y, weights, *labels)
-    data = inputs.read(X, y, weights, related_rows.read_labels(errors, labels))
+    data = inputs.read(X, y, weights, related_rows.read_labels(errors, labels), axis)
     spec = inputs.spec_for(data, intercept, is_traced(given))
     errors = covariance.for_rows(errors, data.rows)
     _check_size(spec, data, errors, textbook)

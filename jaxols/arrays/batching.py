@@ -3,18 +3,17 @@
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxols.inference.errors import Errors
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_host import HostDense
 from jaxols.layouts.on_device import device_layout
-from jaxols.layouts.operands import Operand
+from jaxols.layouts.operands import Operand, in_one_axis
 from jaxols.layouts.sharded import Sharded, spread_of
 from jaxols.layouts.shared.host import SharedOnHost
 from jaxols.layouts.shared.starting import shares_design
-from jaxols.runtime.context import Array, Tree, is_traced, on_device
+from jaxols.runtime.context import Array, Tree, is_traced, numpy_for, on_device
 from jaxols.runtime.transfers import to_device
 from jaxols.solver.layout import Layout
 from jaxols.solver.state import Spec
@@ -24,16 +23,16 @@ def flat(array: Array, core: int, shape: tuple[int, ...]) -> Array:
     """`array` with one batch axis, of length 1 if all fits share it."""
     lead, rest = array.shape[: array.ndim - core], array.shape[array.ndim - core :]
     if math.prod(lead) not in (1, math.prod(shape)):
-        array, lead = (jnp if on_device(array) else np).broadcast_to(array, shape + rest), shape
+        array, lead = numpy_for(array).broadcast_to(array, shape + rest), shape
     return array if len(lead) == 1 else array.reshape(math.prod(lead), *rest)
 
 
 def _operand(array: np.ndarray, core: int, shape: tuple[int, ...]) -> Operand:
     lead = array.shape[: array.ndim - core]
-    items, item = math.prod(lead), None
-    if items not in (1, math.prod(shape)):
-        item = np.broadcast_to(np.arange(items).reshape(lead), shape).reshape(-1)
-    return Operand(array.reshape(items, *array.shape[array.ndim - core :]), item)
+    items, item = in_one_axis(array, len(lead))
+    if item is None and len(items) not in (1, math.prod(shape)):
+        item = np.arange(len(items)).reshape(lead)
+    return Operand(items, None if item is None else np.broadcast_to(item, shape).reshape(-1))
 
 
 def _device_batch(batch: Batch, shape: tuple[int, ...]) -> Batch:

@@ -1,12 +1,13 @@
 """Reads the arrays of a call, and checks that they belong together."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxols.arrays import row_axis
 from jaxols.runtime.context import Array, is_traced, on_device, platform_of, precision_for, x64_enabled
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import LabelledAxes, check_aligned
@@ -18,16 +19,19 @@ NO_RESPONSE = object()
 
 
 class Data(NamedTuple):
+    """The arguments of a call, with their rows last."""
+
     X: Given
     y: Given
     weights: Array | None
     keys: tuple[Part, ...]  # each row's clusters, or its time
     shape: tuple[int, ...]  # of the batch
     rows: int  # as given. If there are none the arrays hold one that is missing, so that every kernel has some
+    axis: int = -1  # where the rows of y were
 
 
-def jax_arrays(*arguments: Any) -> list[jax.Array]:
-    """Those among the arguments, or in lists of them."""
+def jax_arrays(*arguments: object) -> list[jax.Array]:
+    """The JAX arrays among the arguments, or in lists of them."""
     found = []
     for argument in arguments:
         if isinstance(argument, list | tuple):
@@ -54,6 +58,7 @@ def _check_rows(name: str, shape: tuple[int, ...], design: tuple[int, ...]) -> N
     if len(shape) > 1 and shape[-2] == rows:
         fix = f"np.asarray({name})[..., 0]" if shape[-1] == 1 else f"{name}.T" if len(shape) == 2 else f"{name}.mT"
         hint = f" It is the wrong way round: rows go on its last axis, so pass {fix}."
+        hint += " Or give ols the axis of the rows." if name == "y" else ""
     elif shape and shape[-1] == design[-1]:
         hint = " If X holds one regressor for each fit, pass X[..., None]; if it is transposed, X.mT."
     raise ValueError(f"X {design} has {rows} rows, so {name} must be (..., {rows}), not {shape}.{hint}")
@@ -77,15 +82,31 @@ def _one_missing_row(given: Given, axis: int) -> Given:
     return Given(given.name, tuple(map(padded, given.parts)))
 
 
-def read(X: Any, y: Any, weights: Any, keys: Iterable[Given] = ()) -> Data:
-    """The data of a call. `keys` are further values of each row, which have been read."""
-    X = meanings.measurements("X", X)
-    design = X.shape
-    if len(design) < 2:
-        raise ValueError(f"X must be (..., rows, regressors), not {design}; for one regressor pass np.c_[X]")
-    per_row = [meanings.measurements("y", np.zeros(design[-2], np.float32) if y is NO_RESPONSE else y), *keys]
+def read(X: object, y: object, weights: object, keys: Iterable[Given] = (), axis: int | str = -1, ndim: int = 1) -> Data:
+    """The data of a call. `keys` are further values of each row, which have been read.
+
+    The rows of y are on `axis`. If there is `NO_RESPONSE`, it would have `ndim` axes.
+    """
+    design = meanings.measurements("X", X)
+    if len(design.shape) < 2:
+        raise ValueError(f"X must be (..., rows, regressors), not {design.shape}; for one regressor pass np.c_[X]")
+    per_row = [*keys] if y is NO_RESPONSE else [meanings.measurements("y", y), *keys]
     if weights is not None:
         per_row.append(meanings.numbers("weights", weights))
+    position = cast(int, axis)
+    if y is not NO_RESPONSE and not (isinstance(axis, int) and axis == -1):
+        position, ndim = row_axis.position_in(per_row[0], axis), len(per_row[0].shape)
+    if position != -1:
+        design = row_axis.rows_last(design, position, ndim, after=1)
+        per_row = [row_axis.rows_last(given, position, ndim) for given in per_row]
+    if y is NO_RESPONSE:
+        per_row.insert(0, meanings.measurements("y", np.zeros(design.shape[-2], np.float32)))
+    return _checked(design, per_row, weights is not None, position)
+
+
+def _checked(X: Given, per_row: list[Given], weighted: bool, axis: int) -> Data:
+    """`per_row` are y, any keys, and any weights."""
+    design = X.shape
     leading = {"X": design[:-2]}
     for given in per_row:
         _check_rows(given.name, given.shape, design)
@@ -97,10 +118,11 @@ def read(X: Any, y: Any, weights: Any, keys: Iterable[Given] = ()) -> Data:
     per_row = [given if len(given.parts) == 1 else Given(given.name, (given.whole(),)) for given in per_row]
     if not design[-2]:
         X, per_row = _one_missing_row(X, -2), [_one_missing_row(given, -1) for given in per_row]
-    if weights is not None:
+    weights = None
+    if weighted:
         weights = per_row.pop().whole().filled()
         check_weights(weights)
-    return Data(X, per_row[0], weights, tuple(given.whole() for given in per_row[1:]), shape, design[-2])
+    return Data(X, per_row[0], weights, tuple(given.whole() for given in per_row[1:]), shape, design[-2], axis)
 
 
 def spec_for(data: Data, intercept: bool, traced: bool) -> Spec:

@@ -56,5 +56,7 @@ def labelled_batch(X: Array, y: Array, data: Data, errors: Errors) -> tuple[Batc
         y = numpy_for(y).broadcast_to(y, (*data.shape, y.shape[-1]))
     keys = [as_ticks(key)[0] for key in data.keys]
     if errors.needs is Needs.ORDER and not _may_repeat(keys[0]):
+        if (keys[0][..., 1:] > keys[0][..., :-1]).all():
+            return Batch(X, y, weights), []
         return _in_order(Batch(X, y, weights), keys[0].argsort(axis=-1, stable=True)), []
     return Batch(X, y, weights), [batching.flat(key, 1, data.shape) for key in keys]

@@ -1,7 +1,6 @@
 """Converts large integers and times to floats without losing their differences."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from jaxols.arrays.inputs import Data
 from jaxols.inference.basis import Units
 from jaxols.layouts import integers
 from jaxols.runtime import memory
-from jaxols.runtime.context import Array, is_traced, on_device
+from jaxols.runtime.context import Array, is_traced, numpy_for, on_device
 from jaxols.runtime.intake.given import Given, Part
 from jaxols.solver.state import Spec
 
@@ -36,7 +35,7 @@ def _needs_origin(values: Array, spec: Spec) -> bool:
 
 def _origin_of(part: Part, spec: Spec) -> Array:
     """(..., 1, columns): a value near each column's median, if that is large and an intercept can absorb it."""
-    xp: Any = jnp if on_device(part.values) else np
+    xp = numpy_for(part.values)
     values, missing, _ = as_ticks(part)
     if not (spec.intercept and values.size and _needs_origin(part.values, spec)):
         return np.zeros((1, values.shape[-1]))
@@ -53,7 +52,7 @@ def _less(part: Part, origin: Array) -> Array:
     values, missing, _ = as_ticks(part)
     is_wide = values.dtype.kind in "iu" and values.dtype.itemsize > 2
     floats = integers.less_origin(values, origin) if is_wide else values - origin
-    return floats if missing is None else (jnp if on_device(floats) else np).where(missing, np.nan, floats)
+    return floats if missing is None else numpy_for(floats).where(missing, np.nan, floats)
 
 
 def _side_by_side(columns: Sequence[Array]) -> Array:
@@ -86,7 +85,7 @@ def exact_floats(data: Data, spec: Spec) -> tuple[Array, Array, Units | None]:
         origins.append(_origin_of(part, spec))
         arrays.append(_less(part, origins[-1]) if _needs_origin(part.values, spec) else part.filled())
         ticks += [as_ticks(part)[2]] * part.values.shape[-1]
-    xp: Any = jnp if on_device(origins) else np
+    xp = numpy_for(origins)
     origin = xp.concatenate([xp.broadcast_to(own, (*data.shape, 1, own.shape[-1])) for own in origins], -1)
     units = Units(origin.reshape(-1, len(ticks)).T, np.array(ticks)[:, None])
     return _side_by_side(arrays[:-1]), arrays[-1][..., 0], units

@@ -1,5 +1,6 @@
 """The arrays of a dense batch on the host, and the chunks of them that a kernel reads."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.lib.stride_tricks import as_strided
 
 from jaxols.runtime import buffers
 from jaxols.runtime.context import Array
@@ -75,6 +77,23 @@ class Operand(NamedTuple):
         """Whether a sample has a NaN. Only speed depends on the answer."""
         array = self.array[:, : max(1, _SAMPLE // self.array[0, 0].size)] if self.array.size else self.array
         return bool(np.isnan(array[:: max(1, array.size // _SAMPLE)]).any())
+
+
+def in_one_axis(array: np.ndarray, leading: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """`array` with its `leading` axes as one, and for each place on those the item that it is, if not the next.
+
+    Where a reshape would copy a large array, the items are a view that starts at every step through its memory.
+    """
+    lead, rest = array.shape[:leading], array.shape[leading:]
+    axes = [(size, stride) for size, stride in zip(lead, array.strides, strict=False) if size > 1]
+    is_even = all(outer == size * inner for (_, outer), (size, inner) in itertools.pairwise(axes))
+    if is_even or array.size < FEW_VALUES:
+        return array.reshape(math.prod(lead), *rest), None
+    step = math.gcd(*(stride for _, stride in axes))
+    item = sum(index * (stride // step) for index, stride in zip(np.indices(lead, sparse=True), array.strides, strict=False))
+    item = item - np.min(item)
+    first = array[np.unravel_index(item.argmin(), lead)]
+    return as_strided(first, (item.max() + 1, *rest), (step, *first.strides), writeable=False), item
 
 
 def padded_length(rows: int, values: int) -> int:

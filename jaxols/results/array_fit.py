@@ -1,7 +1,9 @@
 """The result of `ols`."""
 
 import math
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import NamedTuple, Self, TypeAlias, overload
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +16,7 @@ from jaxols.inference import diagnostics, linear
 from jaxols.inference.basis import Model
 from jaxols.inference.diagnostics import Diagnostics, Influence
 from jaxols.inference.fitted import Fitted
-from jaxols.inference.intervals import prediction
+from jaxols.inference.intervals import Prediction, prediction
 from jaxols.inference.linear import Test
 from jaxols.layouts.dense import Batch
 from jaxols.messages import counted
@@ -24,12 +26,15 @@ from jaxols.results.lazy import lazy
 from jaxols.results.statistics import Contrast, Statistics, check_restrictions
 from jaxols.runtime import memory
 from jaxols.runtime.chunks import map_fits
-from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, on_device, precision_for
+from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, numpy_for, on_device, precision_for
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import check_order
 from jaxols.runtime.outputs import OutputFormat, read_only
 from jaxols.solver.layout import Layout, Terms
 from jaxols.solver.state import Spec
+
+_OneAxis: TypeAlias = ArrayLike | Sequence[int] | slice | EllipsisType | None
+Index: TypeAlias = _OneAxis | tuple[_OneAxis, ...]
 
 
 class _Rows(NamedTuple):
@@ -52,7 +57,11 @@ class _Rows(NamedTuple):
 
 @jax.tree_util.register_pytree_node_class
 class Fit(Statistics):
-    """A batch of regressions: an immutable pytree whose leaves all begin with the batch's axes."""
+    """A batch of regressions: an immutable pytree whose leaves all begin with the batch's axes.
+
+    Indexing it, as in `fit[3]` or `fit[fit.r2 > 0.5]`, gives those fits. If `ols` was given an `axis`, the methods
+    take and give rows on that axis.
+    """
 
     # A fit is held with its fits last, or as the leaves that a transform gave it. Each yields the other.
 
@@ -65,15 +74,17 @@ class Fit(Statistics):
         self.__dict__["_notes"] = notes
 
     def tree_flatten(self) -> tuple[tuple[Fitted], tuple[Spec, Notes]]:
+        """The fit's arrays and what is static about it, for JAX's transforms."""
         return (self._leaves,), (self._spec, self._notes)
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Spec, Notes], children: tuple[Fitted]) -> "Fit":
+        """The fit that `tree_flatten` took apart, with these arrays."""
         fit = object.__new__(cls)
         fit.__dict__.update(_spec=static[0], _notes=static[1], _leaves=children[0], _traced=is_traced(children))
         return fit
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _unpickled, ((self._spec, self._notes), jax.tree.map(np.asarray, self._leaves))
 
     @lazy
@@ -104,6 +115,34 @@ class Fit(Statistics):
 
     def _with_fitted(self, fitted: Fitted) -> Self:
         return type(self)(self._spec, fitted, self._shape, self._format, self._notes)
+
+    def __getitem__(self, index: Index) -> Self:
+        """Some of the fits, chosen as NumPy would choose from an array with the batch's shape."""
+        count = math.prod(self._shape)
+        with precision_for((self._fitted, index)):
+            xp = jnp if is_traced(index) else np
+            chosen = xp.arange(count).reshape(self._shape)[index]
+
+            def take(leaf: Array) -> Array:
+                is_shared = leaf.shape[-1] == 1 and count > 1 and chosen.size > 0
+                if is_shared:
+                    return leaf
+                return numpy_for((leaf, chosen)).take(leaf, chosen.reshape(-1) % max(leaf.shape[-1], 1), -1)
+
+            fitted = jax.tree.map(take, self._fitted._replace(state=self._model.solution, ready=None))
+        output_format = self._format._replace(as_jax=True) if is_traced(index) else self._format
+        return type(self)(self._spec, fitted, chosen.shape, output_format, self._notes)
+
+    @property
+    def _row_axis(self) -> int:
+        """Where the rows go among the batch's axes. Indexing may have left too few for where they were."""
+        axis, count = self._notes.axis, len(self._shape)
+        return axis if -count - 1 <= axis < count else -1
+
+    def _per_row(self, tree: Tree) -> Tree:
+        """As `_public`, for arrays (rows, fits), with the rows where those of y were."""
+        found, axis = self._public(tree), self._row_axis
+        return found if axis == -1 else jax.tree.map(lambda array: numpy_for(array).moveaxis(array, -1, axis), found)
 
     def __repr__(self) -> str:
         phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}"]
@@ -160,7 +199,7 @@ class Fit(Statistics):
         return self._public_tests(self._compared_with(smaller._fitted.estimates))
 
     def vif(self) -> Array:
-        """Variance inflation factors, (..., k). NaN for the intercept."""
+        """The variance inflation factors, (..., k). That of the intercept is NaN."""
         return self._public(map_fits(cached_partial(diagnostics.variance_inflation, self._spec), self._model))
 
     def _check_columns(self, data: inputs.Data) -> None:
@@ -197,34 +236,40 @@ class Fit(Statistics):
     def _own_data(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> inputs.Data:
         if self._notes.weighted and weights is None:
             raise ValueError("the weights are missing: this fit was made with weights, so pass them after X and y")
-        return inputs.read(X, y, weights)
+        return inputs.read(X, y, weights, axis=self._row_axis)
 
     def _against_own(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> tuple[_Rows, Model]:
         """The rows that were fitted, and the model without any fit that they turn out not to belong to."""
         rows = self._against(self._own_data(X, y, weights), weighted=True)
         return rows, diagnostics.model_of_own_rows(rows.layout, rows.fit._model)
 
+    @overload
+    def predict(self, X: ArrayLike, interval: None = None, level: float = 0.95, weights: ArrayLike | None = None) -> Array: ...
+
+    @overload
+    def predict(self, X: ArrayLike, interval: str, level: float = 0.95, weights: ArrayLike | None = None) -> Prediction: ...
+
     def predict(
         self, X: ArrayLike, interval: str | None = None, level: float = 0.95, weights: ArrayLike | None = None
-    ) -> Any:
+    ) -> Array | Prediction:
         """Fitted values (..., m) for new rows X (..., m, p); NaN where the fit cannot tell.
 
         With `interval` "confidence" or "prediction", the result is a `Prediction` of `fitted`, `std_error`,
         `low` and `high`. A prediction interval takes the new rows' `weights`, which default to 1.
         """
-        rows = self._against(inputs.read(X, inputs.NO_RESPONSE, weights), weighted=False)
+        rows = self._against(inputs.read(X, inputs.NO_RESPONSE, weights, (), self._row_axis, len(self._shape) + 1), weighted=False)
         fit = rows.fit
         if interval is None:
-            return fit._public(rows.map(linear.fitted_values, fit._model, 1))
+            return fit._per_row(rows.map(linear.fitted_values, fit._model, 1))
         fitted, error = rows.map(linear.predict, fit._model, 6)
         weights = None if rows.weights is None else fit._per_fit("weights", rows.weights, 1)
         sigma = fit._fitted.estimates.sigma_test
-        return fit._public(prediction(fitted, error, sigma, fit._critical(level), weights, interval))
+        return fit._per_row(prediction(fitted, error, sigma, fit._critical(level), weights, interval))
 
     def augment(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Influence:
         """Fitted values, residuals and influence, (..., n), for the data that was fitted. Other data is refused."""
         rows, model = self._against_own(X, y, weights)
-        return rows.fit._public(rows.map(diagnostics.influence, model, len(Influence._fields)))
+        return rows.fit._per_row(rows.map(diagnostics.influence, model, len(Influence._fields)))
 
     def diagnostics(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Diagnostics:
         """Tests of the residuals, and the condition number, for the data that was fitted. Other data is refused."""
@@ -276,4 +321,4 @@ def _has_values(fitted: Fitted) -> bool:
 
 
 def _broadcast(array: Array, shape: tuple[int, ...]) -> Array:
-    return (jnp if on_device(array) else np).broadcast_to(array, shape)
+    return numpy_for(array).broadcast_to(array, shape)

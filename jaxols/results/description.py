@@ -21,10 +21,12 @@ class Notes(NamedTuple):
     times: tuple[int, ...]  # the positions in [X y] of dates and durations
     weighted: bool
     clustered: bool
+    axis: int = -1  # of the rows in y
 
     @classmethod
     def of(cls, data: Data, clustered: bool = False) -> "Notes":
-        return cls(names_on(data.X.axes, -1), times_in(data), data.weights is not None, clustered)
+        """The notes on the data of a call."""
+        return cls(names_on(data.X.axes, -1), times_in(data), data.weights is not None, clustered, data.axis)
 
 
 def times_in(data: Data) -> tuple[int, ...]:
@@ -37,6 +39,7 @@ def times_in(data: Data) -> tuple[int, ...]:
 
 
 def column_name(notes: Notes, column: int) -> str:
+    """A column of X, as a message names it."""
     return f"X[..., {column}]" if notes.names is None else quoted(notes.names[column])
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.runtime.context import Array, is_traced, on_device
+from jaxols.runtime.context import Array, is_traced, numpy_for
 
 EXACT_IN_FLOAT64 = 2**53
 """Whole numbers beyond this are rounded when they become floats."""
@@ -94,7 +94,7 @@ def joined(name: str, parts: Sequence[Part], how: str, axis: int) -> Part:
     kinds = list(dict.fromkeys(part.kind for part in parts))
     if len(kinds) > 1:
         raise TypeError(f"{name} mixes {kinds[0]} with {kinds[1]}, but must hold only one of them")
-    xp: Any = jnp if on_device([part.values for part in parts]) else np
+    xp = numpy_for([part.values for part in parts])
     join = getattr(xp, how)
     dtype = _common_type(name, parts)
     values = join([part.values.astype(dtype, copy=False) for part in parts], axis)
