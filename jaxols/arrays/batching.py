@@ -35,9 +35,16 @@ def _operand(array: np.ndarray, core: int, shape: tuple[int, ...]) -> Operand:
     return Operand(items, None if item is None else np.broadcast_to(item, shape).reshape(-1))
 
 
+def _for_all_fits(array: Array, core: int, shape: tuple[int, ...]) -> Array:
+    """As `flat`, but a reshape is left to the layout's programs: outside one it would copy the array."""
+    items = math.prod(array.shape[: array.ndim - core])
+    return array if items in (1, math.prod(shape)) else flat(array, core, shape)
+
+
 def _device_batch(batch: Batch, shape: tuple[int, ...]) -> Batch:
     X, y, weights = jax.tree.map(to_device, batch)
-    return Batch(flat(X, 2, shape), flat(y, 1, shape), None if weights is None else flat(weights, 1, shape))
+    weights = None if weights is None else _for_all_fits(weights, 1, shape)
+    return Batch(_for_all_fits(X, 2, shape), _for_all_fits(y, 1, shape), weights)
 
 
 def host_layout(spec: Spec, batch: Batch, shape: tuple[int, ...]) -> HostDense:
@@ -67,4 +74,4 @@ def layout_to_fit(
     if spread.rows and (textbook or errors.needs.relates_rows):
         what = "method='householder'" if textbook else errors.name
         raise ValueError(f"{what} needs a fit's rows on one device: shard the arrays over fits, not rows")
-    return Sharded(_device_batch(batch, shape), spec, spread=spread, textbook=textbook)
+    return Sharded(_device_batch(batch, shape).flat(), spec, spread=spread, textbook=textbook)

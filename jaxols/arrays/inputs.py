@@ -82,7 +82,9 @@ def _one_missing_row(given: Given, axis: int) -> Given:
     return Given(given.name, tuple(map(padded, given.parts)))
 
 
-def read(X: object, y: object, weights: object, keys: Iterable[Given] = (), axis: int | str = -1, ndim: int = 1) -> Data:
+def read(
+    X: object, y: object, weights: object, keys: Iterable[Given] = (), axis: int | str = -1, ndim: int = 1
+) -> Data:
     """The data of a call. `keys` are further values of each row, which have been read.
 
     The rows of y are on `axis`. If there is `NO_RESPONSE`, it would have `ndim` axes.

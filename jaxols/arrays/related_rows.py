@@ -9,7 +9,7 @@ from jaxols.arrays.inputs import Data
 from jaxols.arrays.units import as_ticks
 from jaxols.inference.errors import Errors, Needs
 from jaxols.layouts.dense import Batch
-from jaxols.runtime.context import Array, is_traced, numpy_for
+from jaxols.runtime.context import Array, is_traced, numpy_for, on_device, platform_of
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.given import Given
 
@@ -55,8 +55,9 @@ def labelled_batch(X: Array, y: Array, data: Data, errors: Errors) -> tuple[Batc
     if np.broadcast_shapes(X.shape[:-2], y.shape[:-1]) != data.shape:  # the labels may have batch axes of their own
         y = numpy_for(y).broadcast_to(y, (*data.shape, y.shape[-1]))
     keys = [as_ticks(key)[0] for key in data.keys]
-    if errors.needs is Needs.ORDER and not _may_repeat(keys[0]):
-        if (keys[0][..., 1:] > keys[0][..., :-1]).all():
-            return Batch(X, y, weights), []
+    if errors.needs is Needs.ORDER and not is_traced(keys) and (keys[0][..., 1:] > keys[0][..., :-1]).all():
+        return Batch(X, y, weights), []
+    can_be_copied = platform_of(X, y) == "cpu" or not on_device((X, y))  # an accelerator has no room for that
+    if errors.needs is Needs.ORDER and can_be_copied and not _may_repeat(keys[0]):
         return _in_order(Batch(X, y, weights), keys[0].argsort(axis=-1, stable=True)), []
     return Batch(X, y, weights), [batching.flat(key, 1, data.shape) for key in keys]

@@ -90,7 +90,9 @@ def in_one_axis(array: np.ndarray, leading: int) -> tuple[np.ndarray, np.ndarray
     if is_even or array.size < FEW_VALUES:
         return array.reshape(math.prod(lead), *rest), None
     step = math.gcd(*(stride for _, stride in axes))
-    item = sum(index * (stride // step) for index, stride in zip(np.indices(lead, sparse=True), array.strides, strict=False))
+    item = sum(
+        index * (stride // step) for index, stride in zip(np.indices(lead, sparse=True), array.strides, strict=False)
+    )
     item = item - np.min(item)
     first = array[np.unravel_index(item.argmin(), lead)]
     return as_strided(first, (item.max() + 1, *rest), (step, *first.strides), writeable=False), item

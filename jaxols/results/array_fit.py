@@ -244,10 +244,14 @@ class Fit(Statistics):
         return rows, diagnostics.model_of_own_rows(rows.layout, rows.fit._model)
 
     @overload
-    def predict(self, X: ArrayLike, interval: None = None, level: float = 0.95, weights: ArrayLike | None = None) -> Array: ...
+    def predict(
+        self, X: ArrayLike, interval: None = None, level: float = 0.95, weights: ArrayLike | None = None
+    ) -> Array: ...
 
     @overload
-    def predict(self, X: ArrayLike, interval: str, level: float = 0.95, weights: ArrayLike | None = None) -> Prediction: ...
+    def predict(
+        self, X: ArrayLike, interval: str, level: float = 0.95, weights: ArrayLike | None = None
+    ) -> Prediction: ...
 
     def predict(
         self, X: ArrayLike, interval: str | None = None, level: float = 0.95, weights: ArrayLike | None = None
@@ -257,7 +261,9 @@ class Fit(Statistics):
         With `interval` "confidence" or "prediction", the result is a `Prediction` of `fitted`, `std_error`,
         `low` and `high`. A prediction interval takes the new rows' `weights`, which default to 1.
         """
-        rows = self._against(inputs.read(X, inputs.NO_RESPONSE, weights, (), self._row_axis, len(self._shape) + 1), weighted=False)
+        rows = self._against(
+            inputs.read(X, inputs.NO_RESPONSE, weights, (), self._row_axis, len(self._shape) + 1), weighted=False
+        )
         fit = rows.fit
         if interval is None:
             return fit._per_row(rows.map(linear.fitted_values, fit._model, 1))

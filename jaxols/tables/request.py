@@ -17,7 +17,7 @@ from jaxols.layouts.stacked import Stacking
 from jaxols.messages import quoted
 from jaxols.tables.beside import MatrixResponses
 
-Names: TypeAlias = str | int | Sequence[str | int] | None
+Names: TypeAlias = str | int | Sequence[object] | None
 """One column or several, as a caller may name them."""
 
 _MATRIX = "(the matrix)"

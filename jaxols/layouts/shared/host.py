@@ -61,7 +61,7 @@ class _OnHost(Responses):
 
     def shifts(self, weights: Array) -> Array:
         fits = self._layout.fits
-        if kernels.reads_raw(self.spec) or not self.spec.intercept:
+        if not self.spec.intercept:
             return np.zeros(fits, weights.dtype)
         first = int((weights != 0).argmax())
         return self._layout.y.at(slice(0, fits), slice(first, first + 1))[:, 0].astype(weights.dtype)
