@@ -48,7 +48,8 @@ def _genes(rng):
     import pandas as pd
 
     samples = pd.DataFrame(
-        {"group": list("abc") * (_SAMPLES // 3), "age": rng.uniform(20, 70, _SAMPLES)}, [f"S{i}" for i in range(_SAMPLES)]
+        {"group": list("abc") * (_SAMPLES // 3), "age": rng.uniform(20, 70, _SAMPLES)},
+        [f"S{i}" for i in range(_SAMPLES)],
     )
     X = np.c_[samples.group == "b", samples.group == "c", samples.age]
     Y = 8 + rng.standard_normal((_GENES, _SAMPLES)) * np.sqrt(5 / rng.chisquare(5, (_GENES, 1)))

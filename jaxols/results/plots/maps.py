@@ -46,7 +46,9 @@ def _draw_map(axes: "Axes", found: "xr.Dataset") -> None:
     alpha = np.where((low > 0) | (high < 0), 1, _PALE)
     axes.set_facecolor("#d9dbde")
     axes.pcolormesh(x, y, np.where(np.isfinite(coef), 0, np.nan), cmap="binary", shading="nearest", rasterized=True)
-    mesh = axes.pcolormesh(x, y, coef, alpha=alpha, cmap=colours, vmin=least, vmax=most, shading="nearest", rasterized=True)
+    mesh = axes.pcolormesh(
+        x, y, coef, alpha=alpha, cmap=colours, vmin=least, vmax=most, shading="nearest", rasterized=True
+    )
     axes.figure.colorbar(mesh, ax=axes, extend="both")
 
 
