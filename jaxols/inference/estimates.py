@@ -148,10 +148,6 @@ def goodness_of(intercept: bool, found: Estimates) -> Goodness:
     return map_fits(cached_partial(_goodness, intercept), per_fit)
 
 
-def goodness(intercept: bool, sigma: Array, ratio: Array, nobs: Array, rank: Array, log_weight: Array) -> Goodness:
-    return _goodness(intercept, Estimates(None, None, sigma, None, ratio, nobs, rank, None, log_weight, None))
-
-
 def _discounted_goodness(found: Estimates) -> Goodness:
     """Weights that only forget say nothing of the rows' variances, so such a fit has no likelihood."""
     assert found.discounted is not None
