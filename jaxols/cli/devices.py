@@ -4,31 +4,32 @@ import platform
 import re
 from collections import Counter
 from importlib import metadata
-from typing import Any
 
 import jax
 
 import jaxols
 from jaxols.messages import quoted
+from jaxols.runtime.context import Device
 
 _PRECISION = {"tpu": "float64 is emulated, with about 14 digits and the range of float32"}
 _LIBRARIES = ("jax", "jaxlib", "numpy", "pandas", "pyarrow", "python-calamine", "formulaic", "matplotlib")
 
 
-def _present(kind: str) -> list[Any]:
+def _present(kind: str) -> list[Device]:
     try:
         return jax.devices(kind)
     except RuntimeError:
         return []
 
 
-def find(name: str | None) -> Any:
+def find(name: str | None) -> Device | None:
     """The device for "cpu", "gpu:1" and the like. None leaves the choice to JAX."""
     if name is None:
         return None
     if not (match := re.fullmatch(r"(cpu|gpu|cuda|tpu)(?::(\d+))?", name.lower())):
         raise ValueError(f"--device must be cpu, gpu or tpu, or one of several as gpu:1, not {quoted(name)}")
-    kind, index = match[1].replace("cuda", "gpu"), int(match[2] or 0)
+    kind = match[1].replace("cuda", "gpu")
+    index = int(match[2] or 0)
     present = _present(kind)
     if not present:
         extra = "tpu" if kind == "tpu" else "cuda"

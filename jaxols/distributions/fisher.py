@@ -37,13 +37,16 @@ def log_p(f: Array, df_num: Array, df_den: Array) -> Array:
     defined = (df_num > 0) & jnp.isfinite(df_num) & (df_den > 0) & ~jnp.isnan(f)
     regular = defined & (f > 0) & jnp.isfinite(f)
     normal_limit = float(jnp.finfo(f.dtype).eps) ** -1.5
-    a, b = jnp.where(defined, jnp.minimum(df_den, normal_limit), 2) / 2, jnp.where(defined, df_num, 2) / 2
+    a = jnp.where(defined, jnp.minimum(df_den, normal_limit), 2) / 2
+    b = jnp.where(defined, df_num, 2) / 2
     ratio = jnp.where(regular, f, 1)
 
     # Everything is divided by max(f, 1), so that b·f cannot overflow.
     one, ratio = jnp.where(ratio > 1, 1 / ratio, 1), jnp.where(ratio > 1, 1, ratio)
     whole = a * one + b * ratio
-    x, y, gap = a * one / whole, b * ratio / whole, (ratio - one) / whole
+    x = a * one / whole
+    y = b * ratio / whole
+    gap = (ratio - one) / whole
     remainders = _stirling_remainder(jnp.stack([a + b, a, b]))
     log_front = (
         a * _log_near_one((a + b) * one / whole, -b * gap)

@@ -1,8 +1,8 @@
 """Student's t distribution, at a fixed cost for each value."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,13 @@ _NEWTON_STEPS = 6
 _ERFCX_SCALE = 4.0
 
 
-def _polynomial(coefficients: list[Any], x: Array) -> Array:
+def _polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
     """By Estrin's scheme, whose steps do not wait for each other as Horner's do."""
     while len(coefficients) > 1:
         paired = [low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
-        coefficients, x = paired + coefficients[2 * len(paired) :], x * x
-    return coefficients[0]
+        coefficients = [*paired, *coefficients[2 * len(paired) :]]
+        x = x * x
+    return jnp.asarray(coefficients[0])
 
 
 @cache
@@ -61,7 +62,8 @@ def _log_tail_and_slope(t: Array, df: Array) -> tuple[Array, Array]:
     raises a far enough for DiDonato and Morris's expansion in incomplete gamma functions to give the
     rest. Both parts are divided by x^a, so that neither underflows.
     """
-    a, ratio = df / 2, t * lax.rsqrt(df)
+    a = df / 2
+    ratio = t * lax.rsqrt(df)
     cap = math.sqrt(floats.range_of(t.dtype).max) / 4
     capped = jnp.minimum(ratio, cap)
     x = 1 / (1 + capped * capped)
@@ -71,10 +73,14 @@ def _log_tail_and_slope(t: Array, df: Array) -> tuple[Array, Array]:
 
     big = a + (_SERIES_TERMS - 0.25)
     step = 1 / big
-    series, numerator, denominator = jnp.zeros_like(x), jnp.ones_like(a), jnp.ones_like(a)
+    series = jnp.zeros_like(x)
+    numerator = jnp.ones_like(a)
+    denominator = jnp.ones_like(a)
     for i in reversed(range(_SERIES_TERMS)):  # Horner's rule over a common denominator
-        above, below = (a + (i + 1)) * step, (a + (i + 0.5)) * step
-        numerator, denominator = numerator * above, denominator * below
+        above = (a + (i + 1)) * step
+        below = (a + (i + 0.5)) * step
+        numerator = numerator * above
+        denominator = denominator * below
         series = series * (x * below) + numerator
     normaliser = jnp.sqrt(big / math.pi) / ((a + _SERIES_TERMS) * denominator)
     head = normaliser * series * capped * root_x
@@ -85,15 +91,14 @@ def _log_tail_and_slope(t: Array, df: Array) -> tuple[Array, Array]:
     taylor, integrals = _expansion()
     whole = _polynomial(integrals, step * step)
     small_w = jnp.minimum(w, 8)  # beyond this the factor x^big has made the rest negligible
-    gamma, extra, power = (
-        jnp.zeros_like(w),
-        jnp.zeros_like(w),
-        step,
-    )  # what each incomplete gamma function adds to its share of erfcx
+    gamma = jnp.zeros_like(w)
+    extra = jnp.zeros_like(w)  # what each incomplete gamma function adds to its share of erfcx
+    power = step
     for i, coefficient in enumerate(taylor[1:]):
         order = 2 * i + 0.5
         gamma = order * (order + 1) * (step * step) * gamma + (small_w + (order + 1) * step) * power
-        extra, power = extra + coefficient * gamma, power * (small_w * small_w)
+        extra = extra + coefficient * gamma
+        power = power * (small_w * small_w)
     rest = whole * erfcx + root_u * (extra * math.pi**-0.5)
     scaled = head + rest * (x ** (_SERIES_TERMS - 1) * root_x * jnp.sqrt(root_x))
 
@@ -133,7 +138,8 @@ def quantile(level: Array, df: Array) -> Array:
     """The t with P(T ≤ t) = level, by Newton's method on log p as a function of log t, which is concave."""
     tail = jnp.minimum(level, 1 - level)
     inside = (tail > 0) & (tail < 0.5)
-    bounded, safe_tail = _bounded(df), jnp.where(inside, tail, 0.25)
+    bounded = _bounded(df)
+    safe_tail = jnp.where(inside, tail, 0.25)
     target = jnp.log(2 * safe_tail)
     largest = floats.range_of(df.dtype).max / 4
     exponent = ndtri(safe_tail) ** 2 / jnp.maximum(bounded - 0.5, bounded / 2)

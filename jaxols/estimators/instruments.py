@@ -67,7 +67,8 @@ def fit_two_stages(
     units: Units | None,
 ) -> TwoStages:
     """`fit` is the fit of each row."""
-    predicted, tests = [], []
+    predicted = []
+    tests = []
     for column in instrumented:
         first = regress([*exogenous, *instruments, column], with_errors=True)
         model = first.fitted.model(first.spec)
@@ -79,12 +80,14 @@ def fit_two_stages(
         predicted.append(column._replace(values=values, noise=noise))
 
     second = regress([*exogenous, *predicted, response], with_errors=False)
-    values, slopes = response.values.copy(), np.nan_to_num(second.fitted.estimates.coef[-len(instrumented) :])
+    values = response.values.copy()
+    slopes = np.nan_to_num(second.fitted.estimates.coef[-len(instrumented) :])
     for column, prediction, slope in zip(instrumented, predicted, slopes, strict=True):
         values -= (column.values - prediction.values) * slope[fit]
     columns = [*exogenous, *predicted, response._replace(values=values)]
     final = regress(columns, with_errors=True, units=units)
-    fitted, found = final.fitted, final.fitted.estimates
+    fitted = final.fitted
+    found = final.fitted.estimates
 
     # A term that the other terms explain is only collinear. One that the instruments cannot move biases all the rest.
     if (may_be_unidentified := np.isnan(found.coef).any(0) & (found.status < Status.TOO_FEW_ROWS)).any():

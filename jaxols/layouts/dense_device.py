@@ -22,6 +22,7 @@ from jaxols.runtime.context import (
     largest,
     on_device,
     precision_for,
+    run_where_placed,
     usual_promotion,
 )
 from jaxols.runtime.unrolling import FEWEST_FITS, QUICK_COLUMNS
@@ -107,8 +108,7 @@ class DeviceDense(DeviceRows):
         return lax.psum(sums, self.row_axes) if self.row_axes else sums
 
     def _run(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
-        with precision_for((self, arguments)):
-            return compiled(function)(self, *arguments)
+        return run_where_placed(function, self, *arguments)
 
     def _pass(self, sums: Callable[..., Tree], *arguments: Tree) -> Tree:
         """Run one of `device_passes`."""

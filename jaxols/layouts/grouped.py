@@ -6,7 +6,7 @@ columns when a pass needs it, so no sorted copy of the table exists.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,7 @@ from jaxols.runtime.context import Array, Tree, cached_partial
 from jaxols.runtime.counting import ceil_div
 from jaxols.solver import passes, small
 from jaxols.solver.blocks import Block, Columns, Matrix
-from jaxols.solver.layout import Scores, Terms
+from jaxols.solver.layout import Result, Scores, Terms
 from jaxols.solver.state import Absorbed, FirstPass, Rows, Scaling, Spec
 
 _MANY_COLUMNS = 7
@@ -79,7 +79,8 @@ def gram_of_cells(
 ) -> list[np.ndarray]:
     """`Layout.cluster_gram`, from the fits and sums (p, cells) of cells in the order of their labels."""
     cell_spec = spec._replace(intercept=False, rounding=(0.0,) * len(sums))
-    cells, terms = (cell_spec, ArraySource(sums), Labels(fit, fits)), cached_partial(cluster_terms, lags)
+    cells = (cell_spec, ArraySource(sums), Labels(fit, fits))
+    terms = cached_partial(cluster_terms, lags)
     if lags:
         return Grouped.in_order(*cells).total_in_order(terms, own_lags, lags)
     return Grouped.of(*cells).total(terms, None)
@@ -165,7 +166,7 @@ class Grouped(HostLayout):
     def _total(self, terms: Terms, state: Tree, reach: int | None) -> Tree:
         kernel = cached_partial(_total_kernel, self.spec, self.source.weighted, terms)
 
-        def work(tiles: Tiles, _: np.ndarray, chunk: _Chunk) -> tuple[Any, Tree]:
+        def work(tiles: Tiles, _: np.ndarray, chunk: _Chunk) -> tuple[slice | np.ndarray, Tree]:
             start, size = boundaries(tiles.fit)
             owner = np.full(len(chunk.stop), len(chunk.stop), np.int32)
             owner[: len(tiles.fit)] = np.repeat(np.arange(len(start), dtype=np.int32), size)
@@ -185,15 +186,14 @@ class Grouped(HostLayout):
 
         return trees.collect(self._visit(work, self.blocks), self.rows, fill=np.nan)
 
-    def map(self, terms: Terms, state: Tree, rows: int) -> Tree:
-        return self.map_rows(terms, state)
-
     def cluster_sums(self, scores: Terms, state: Tree, labels: Sequence[Labels]) -> tuple[np.ndarray, ...]:
         """The cells, which are the rows of one fit with the same labels: their fits, first rows and sums."""
-        keys, count = np.full(len(labels[0].codes), -1), 1
+        keys = np.full(len(labels[0].codes), -1)
+        count = 1
         for runs in self.blocks:
             keys[runs.all_rows()] = np.repeat(runs.fit, runs.size)
-        fit_of_row, absent = keys.copy(), keys < 0
+        fit_of_row = keys.copy()
+        absent = keys < 0
         for label in labels:
             if self.fits * count * label.count >= 2**62:
                 keys = np.unique(keys, return_inverse=True)[1]
@@ -204,7 +204,8 @@ class Grouped(HostLayout):
         keys[absent] = -1
         cells = runs_of(keys, self.fits * count)
         first = cells.rows(cells.start)
-        fit, cell_at = fit_of_row[first], np.repeat(np.arange(len(first), dtype=np.int32), cells.size)
+        fit = fit_of_row[first]
+        cell_at = np.repeat(np.arange(len(first), dtype=np.int32), cells.size)
         start, size = boundaries(fit)
         stop = cells.start[start + size - 1] + cells.size[start + size - 1]
         runs = Runs(cells.order, fit[start], cells.start[start], stop - cells.start[start])
@@ -227,10 +228,11 @@ class Grouped(HostLayout):
         return gram_of_cells(self.spec, self.fits, fit, sums, lags, own_lags)
 
     def _visit(
-        self, work: Callable[[Tiles, np.ndarray, _Chunk], Any], blocks: list[Runs], reach: int | None = None
-    ) -> Iterator[Any]:
+        self, work: Callable[[Tiles, np.ndarray, _Chunk], Result], blocks: list[Runs], reach: int | None = None
+    ) -> Iterator[Result]:
         """`work` on each chunk: its tiles, their rows, and their values."""
-        lead, size = reach or 0, self.spec.columns
+        lead = reach or 0
+        size = self.spec.columns
         length = tile_length(blocks, 2 * size + lead, lead)
         tilings = [Tiling(runs, length, lead) for runs in blocks]
         # A CPU gathers fastest if a chunk takes much of its block. An odd count spreads columns over the cache.
@@ -240,7 +242,7 @@ class Grouped(HostLayout):
         count += is_large
         steps = np.arange(-lead, length)
 
-        def stage(job: tuple[Tiling, slice]) -> Any:
+        def stage(job: tuple[Tiling, slice]) -> Result:
             tiling, span = job
             tiles = tiling.tiles(span)
             at = tiling.runs.rows(tiles.start[:, None] + steps)

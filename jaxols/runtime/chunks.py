@@ -16,13 +16,12 @@ from jaxols.runtime.context import (
     Array,
     Tree,
     cached_partial,
-    compiled,
     compiled_alone,
     eager_x64,
     is_partitioned,
     on_device,
     platform,
-    precision_for,
+    run_where_placed,
 )
 from jaxols.runtime.counting import ceil_div
 from jaxols.runtime.packing import Packed, packing
@@ -91,8 +90,7 @@ def map_fits(function: Callable[..., Tree], *trees: Tree, columns: int | None = 
     if on_device(trees):
         if is_wide and platform() != "cpu":
             function = cached_partial(_in_pieces, function)
-        with precision_for(trees):
-            return compiled(function)(*trees)
+        return run_where_placed(function, *trees)
     leaves: list[Array] = jax.tree.leaves(trees)
     fits = next((leaf.shape[-1] for leaf in leaves if leaf.shape[-1] != 1), 1)
     if fits == 1:

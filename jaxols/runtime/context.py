@@ -139,22 +139,42 @@ def platform_of(*arrays: Array) -> str:
 
 
 @cache
-def cached_partial(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+def cached_partial(function: Callable[..., Tree], *static: Hashable) -> Callable[..., Tree]:
     """`function` with its first arguments fixed: the same object each time, so that it compiles once."""
     return partial(function, *static)
 
 
 @cache
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
     return jax.jit(function)
 
 
+def run_where_placed(function: Callable[..., Tree], *trees: Tree) -> Tree:
+    """`function` of trees that are on a device or traced, compiled, and in the precision that they allow."""
+    if not x64_enabled() and is_traced(trees):
+        trees = jax.tree.map(_in_32_bits, trees)
+    with precision_for(trees):
+        return compiled(function)(*trees)
+
+
+def _in_32_bits(array: Array) -> Array:
+    """Without x64, a program narrows the NumPy arrays that it is given, but warns at each use of JAX's own."""
+    if not isinstance(array, jax.Array) or is_traced(array) or array.dtype.itemsize < 8:
+        return array
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    with eager_x64():
+        return array.astype(narrow)
+
+
 @cache
-def host_options() -> dict[str, Any]:
+def host_options() -> dict[str, int | str]:
     """The widest vectors, and no threads within a chunk. XLA's options are not stable, so they are tried first."""
     if not switches.ON["host_options"]:
         return {}
-    options = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    options: dict[str, int | str] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    }
     try:
         jax.jit(lambda: None, compiler_options=options).lower().compile()
     except (RuntimeError, ValueError):
@@ -163,7 +183,7 @@ def host_options() -> dict[str, Any]:
 
 
 @cache
-def compiled_alone(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled_alone(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """As `compiled`, for a program that is never part of another, and so can have its own options."""
     return jax.jit(function, compiler_options=host_options())
 

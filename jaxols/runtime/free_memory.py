@@ -50,7 +50,8 @@ def _on_host() -> int:
 @cache
 def _control_groups(proc: Path) -> list[tuple[str, Path]]:
     """The version and the folder of this process's control group, and of each one that holds it."""
-    paths, groups = {}, []
+    paths = {}
+    groups = []
     for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(proc / "self/cgroup"), re.MULTILINE):
         if not controllers or "memory" in controllers.split(","):
             paths["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)

@@ -26,7 +26,9 @@ def divide(a: Array, b: Array) -> Array:
 @usual_promotion()
 def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """Without b², which can underflow."""
-    (a, b), (da, db), quotient = primals, tangents, divide(*primals)
+    a, b = primals
+    da, db = tangents
+    quotient = divide(*primals)
     regular = jnp.isfinite(a) & jnp.isfinite(b) & (b != 0)
     change = (jnp.where(regular, da, 0) - jnp.where(regular, quotient, 0) * db) / jnp.where(regular, b, 1)
     return quotient, jnp.where(regular, change, 0)

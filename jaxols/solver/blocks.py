@@ -5,13 +5,13 @@ so a pass is written once. Per-column operands are (columns, tiles); per-row ope
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.runtime.context import is_partitioned, platform
+from jaxols.runtime.context import Tree, is_partitioned, platform
 from jaxols.solver import small
 
 _RUN = 512  # a CPU adds in sequence, so longer sums go in stages to bound their rounding
@@ -46,7 +46,7 @@ def _in_stages(terms: list[Array]) -> list[Array]:
 
 
 @sum_rows.defjvp
-def _sum_rows_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> tuple[Any, Any]:
+def _sum_rows_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> tuple[list[Array], list[Array]]:
     return sum_rows(primals[0]), [t.sum(-1) for t in jnp.broadcast_arrays(*tangents[0])]
 
 
@@ -63,7 +63,7 @@ class Columns(NamedTuple):
     def per_row(self, values: Array) -> "Columns":
         return Columns((values,) * self.width)
 
-    def apply(self, function: Callable[..., Any], *others: Any) -> Any:
+    def apply(self, function: Callable[..., Tree], *others: Tree) -> Tree:
         """An elementwise `function` of this and other blocks. It may return several results."""
         results = list(map(function, self.columns, *(other.columns for other in others)))
         if isinstance(results[0], tuple):
@@ -102,17 +102,17 @@ class Columns(NamedTuple):
         """The sum of each row."""
         return sum(self.columns[1:], self.columns[0])
 
-    def across_each(self, *blocks: Any) -> list[Array]:
+    def across_each(self, *blocks: Tree) -> list[Array]:
         """`across` for each of `blocks`, in one loop."""
         return [block.across() for block in blocks]
 
-    def sums(self, *others: Any) -> list[Any]:
+    def sums(self, *others: Tree) -> list[Tree]:
         """The sums over the rows of blocks and per-row arrays. None stays None."""
         leaves, structure = jax.tree.flatten(others)
         summed = jax.tree.unflatten(structure, sum_rows(leaves))
         return [jnp.stack(s.columns) if isinstance(s, Columns) else s for s in summed]
 
-    def gram(self, weights: Array | None, *others: Any) -> list[Any]:
+    def gram(self, weights: Array | None, *others: Tree) -> list[Tree]:
         """ZᵀWZ, packed, followed by the `sums` of `others`."""
         left = self.columns if weights is None else [weights * z for z in self.columns]
         products = Columns(tuple(left[i] * self.columns[j] for i, j in small.pairs(self.width)))
@@ -132,7 +132,7 @@ class Matrix(NamedTuple):
     def per_row(self, values: Array) -> "Matrix":
         return Matrix(values[..., None])
 
-    def apply(self, function: Callable[..., Any], *others: Any) -> Any:
+    def apply(self, function: Callable[..., Tree], *others: Tree) -> Tree:
         result = function(self.matrix, *(other.matrix for other in others))
         return tuple(map(Matrix, result)) if isinstance(result, tuple) else Matrix(result)
 
@@ -157,20 +157,20 @@ class Matrix(NamedTuple):
     def across(self) -> Array:
         return self.matrix.sum(-1)
 
-    def across_each(self, *blocks: Any) -> list[Array]:
+    def across_each(self, *blocks: Tree) -> list[Array]:
         return sum_rows([block.matrix for block in blocks])
 
-    def sums(self, *others: Any) -> list[Any]:
+    def sums(self, *others: Tree) -> list[Tree]:
         return [
             None if other is None else other.matrix.sum(1).T if isinstance(other, Matrix) else other.sum(1)
             for other in others
         ]
 
-    def gram(self, weights: Array | None, *others: Any) -> list[Any]:
+    def gram(self, weights: Array | None, *others: Tree) -> list[Tree]:
         left = self.matrix if weights is None else weights[..., None] * self.matrix
         return [cross(left, self.matrix), *self.sums(*others)]
 
-    def gram_after(self, ones: Array, weights: Array | None, *others: Any) -> list[Any]:
+    def gram_after(self, ones: Array, weights: Array | None, *others: Tree) -> list[Tree]:
         """As `gram`, with a column of `ones` put first. It is 0 only in rows of zeros, so its products are sums."""
         left = self if weights is None else Matrix(weights[..., None] * self.matrix)
         edge, corner, *sums = self.sums(left, ones if weights is None else weights * ones, *others)
@@ -191,12 +191,14 @@ def _side_by_side(panels: Sequence[Array]) -> Matrix:
     """By padding and selecting, which XLA fuses with what follows. A concatenation would be stored first."""
     shape = jnp.broadcast_shapes(*(panel.shape[:2] for panel in panels))
     width = sum(panel.shape[2] for panel in panels)
-    matrix, start = jnp.zeros((*shape, width), panels[-1].dtype), 0
+    matrix = jnp.zeros((*shape, width), panels[-1].dtype)
+    start = 0
     for panel in panels:
         stop = start + panel.shape[2]
         if panel.shape[2] != 1:
             panel = jnp.pad(panel, ((0, 0), (0, 0), (start, width - stop)))
-        matrix, start = jnp.where(jnp.arange(width) >= start, panel, matrix), stop
+        matrix = jnp.where(jnp.arange(width) >= start, panel, matrix)
+        start = stop
     return Matrix(matrix)
 
 

@@ -24,7 +24,8 @@ def _halves(a: Array) -> tuple[Array, Array]:
 
 def two_product(a: Array, b: Array) -> tuple[Array, Array]:
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    leading, middle = a_high * b_high, a_high * b_low + a_low * b_high
+    leading = a_high * b_high
+    middle = a_high * b_low + a_low * b_high
     high = leading + middle
     return high, (middle - (high - leading)) + a_low * b_low
 

@@ -32,7 +32,8 @@ def differentiable(
     @solve.defjvp
     @usual_promotion()
     def rule(primals: tuple[Tree], tangents: tuple[Tree]) -> tuple[Solution, Solution]:
-        solution, rows = solve(*primals), rows_of(*primals)
+        solution = solve(*primals)
+        rows = rows_of(*primals)
         settled = jax.tree.map(lambda a: jnp.where(solution.todo == 0, a, jnp.zeros_like(a)), solution)
         rows = rows._replace(valid=rows.valid & (solution.todo == 0)[:, None])
         sums = map(over_devices, _change_in_sums(spec, settled, rows, *tangents[0]))
@@ -55,8 +56,10 @@ def _cross(tangent: Array, block: Block) -> Array:
 
 def _change_in_sums(spec: Spec, solution: Solution, rows: Rows, dX: Array, dy: Array, dw: Array) -> list[Array]:
     """The change in ZᵀWZ and in Σ log w, and the sums of w and of w·y."""
-    scaling, dtype = solution.scaling, solution.response.rss.dtype
-    Z, w = passes.values_in(scaling, rows), passes.weights_in(scaling, rows)
+    scaling = solution.scaling
+    dtype = solution.response.rss.dtype
+    Z = passes.values_in(scaling, rows)
+    w = passes.weights_in(scaling, rows)
     weighted = Z if w is None else Z.apply(jnp.multiply, Z.per_row(w))
 
     def in_valid_rows(tangent: Array) -> Array:
@@ -65,7 +68,8 @@ def _change_in_sums(spec: Spec, solution: Solution, rows: Rows, dX: Array, dy: A
 
     half = jnp.concatenate([_cross(in_valid_rows(d), weighted) for d in (dX, dy[..., None])])
     half = jnp.pad(half, ((int(spec.intercept), 0), (0, 0), (0, 0))) * scaling.scale[:, None]
-    gram, log_weight = half + small.transpose(half), jnp.zeros_like(solution.design.log_weight)
+    gram = half + small.transpose(half)
+    log_weight = jnp.zeros_like(solution.design.log_weight)
     if dw is not None:
         dw = in_valid_rows(dw[..., None])
         gram += _cross(dw * Z.as_matrix().matrix, Z) * scaling.weight_scale
@@ -75,12 +79,14 @@ def _change_in_sums(spec: Spec, solution: Solution, rows: Rows, dX: Array, dy: A
 
 def tangent_of(spec: Spec, solution: Solution, d_gram: Array, d_log_weight: Array, weight: Array, y: Array) -> Solution:
     """The change in a solution, from those in ZᵀWZ and Σ log w and the sums of w and w·y, all in its scaling."""
-    design, U = solution.design, passes.full_upper(solution)
+    design = solution.design
+    U = passes.full_upper(solution)
     E = _product(small.transpose(U), _product(d_gram, U))
     above = np.triu(np.ones(E.shape[:2], bool), 1)[:-1, :, None]
     multiples = jnp.where(above, E[:-1], 0) * safe.inverse(design.norms, design.kept)[:, None]
     dU = -_product(design.upper, multiples)
-    d_coef, mean = -dU[:, -1], y * safe.inverse(weight, weight > 0) if spec.intercept else 0
+    d_coef = -dU[:, -1]
+    mean = y * safe.inverse(weight, weight > 0) if spec.intercept else 0
 
     def zero(a: Array) -> Array:
         return jnp.zeros_like(a) if a.dtype.kind == "f" else np.zeros(a.shape, jax.dtypes.float0)

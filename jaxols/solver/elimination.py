@@ -1,6 +1,6 @@
 """Symmetric elimination of a Gram matrix, with a check of how much it amplifies rounding."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -55,11 +55,11 @@ class _Panel(NamedTuple):
     rank: Array
 
 
-def entry_at(array: Array, i: Any, axis: int = 0) -> Array:
+def entry_at(array: Array, i: int | Array, axis: int = 0) -> Array:
     return lax.dynamic_index_in_dim(array, i, axis, keepdims=False, allow_negative_indices=False)
 
 
-def _put(array: Array, i: Any, row: Array) -> Array:
+def _put(array: Array, i: int | Array, row: Array) -> Array:
     if isinstance(i, int):  # unrolled, a selection costs nothing
         return jnp.where(np.arange(len(array))[:, None, None] == i, row, array)
     return lax.dynamic_update_index_in_dim(array, row, i, 0, allow_negative_indices=False)
@@ -67,17 +67,21 @@ def _put(array: Array, i: Any, row: Array) -> Array:
 
 def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, Array]:
     """Eliminate the first p columns of `gram` (k, k, fits), and return what is left of the last one too."""
-    size, pivots = gram.shape[0], floors.least.shape[0]
+    size = gram.shape[0]
+    pivots = floors.least.shape[0]
     panels = ceil_div(pivots, max(small.NARROW, size // 16))
     width = ceil_div(pivots, panels)
-    index, steps, measured = np.arange(size)[:, None], np.arange(width)[:, None, None], small.diagonal(gram)
+    index = np.arange(size)[:, None]
+    steps = np.arange(width)[:, None, None]
+    measured = small.diagonal(gram)
 
-    def eliminate_panel(number: Any, state: tuple[Array, _Panel]) -> tuple[Array, _Panel]:
+    def eliminate_panel(number: int | Array, state: tuple[Array, _Panel]) -> tuple[Array, _Panel]:
         work, panel = state  # the rows of earlier panels hold V, and the others the Schur complement
         first = number * width
 
-        def step(t: Any, panel: _Panel) -> _Panel:
-            i, is_pivot = first + t, first + t < pivots  # the last panel may be short
+        def step(t: int | Array, panel: _Panel) -> _Panel:
+            i = first + t
+            is_pivot = first + t < pivots  # the last panel may be short
             finished = jnp.where(index <= first + steps, panel.columns, 0)
             weights = unrolling.materialise((entry_at(panel.columns, i, 1), entry_at(panel.multiples, i, 1)))
             row = entry_at(work, i) - small.total(weights[0][:, None] * panel.multiples)
@@ -85,7 +89,8 @@ def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, 
             above -= small.total(finished * weights[1][:, None])
             row, above = unrolling.materialise((row, above))
             floor = entry_at(floors.least, i) + small.total(above[:pivots] ** 2 * floors.noise)
-            terms, room = small.total(above**2 * measured), (panel.rank < floors.rank) & is_pivot
+            terms = small.total(above**2 * measured)
+            room = (panel.rank < floors.rank) & is_pivot
             pivot = unrolling.materialise(
                 judge_pivot(limits, entry_at(row, i), entry_at(measured, i), terms, floor, room)
             )
@@ -102,7 +107,8 @@ def eliminate(limits: Limits, gram: Array, floors: Floors) -> tuple[Eliminated, 
         columns = unrolling.materialise(jnp.where(inside & (index > first + steps), 0, panel.columns))
         return jnp.where(inside[:, None], 0, work) - small.matmul(small.transpose(columns), panel.multiples), panel
 
-    empty, one = jnp.zeros((width, *measured.shape), gram.dtype), jnp.ones_like(measured[0])
+    empty = jnp.zeros((width, *measured.shape), gram.dtype)
+    one = jnp.ones_like(measured[0])
     start = _Panel(empty, empty, jnp.zeros_like(measured[:pivots]), one, jnp.zeros_like(one))
     work, panel = unrolling.loop(panels, eliminate_panel, (gram, start))
     upper = jnp.where(index[:, None] < index[None], work, small.identity(size, gram.dtype))

@@ -43,7 +43,8 @@ def _find_aliased(X: Array, least: Array, noise: Array) -> Array:
 def _fit_one(Z: Array, least: Array, noise: Array) -> tuple[Array, ...]:
     X, y = Z[:, :-1], Z[:, -1]
     aliased = _find_aliased(X, least, noise)
-    design, extend = _without(X, aliased), ((0, len(aliased)),)
+    design = _without(X, aliased)
+    extend = ((0, len(aliased)),)
     coef, R = least_squares(design, jnp.pad(y, extend))
     coef = jnp.where(aliased, 0, coef)
     dependencies = jnp.eye(len(R), dtype=R.dtype) - least_squares(design, jnp.pad(X, (*extend, (0, 0))))[0]
@@ -61,7 +62,8 @@ def solve(spec: Spec, rows: Rows, shift: Array) -> Solution:
     weights = passes.weights_in(Scaling(), rows)
     scale = unit(passes.values_in(Scaling(shift), rows).stacked())
     scaling = Scaling(shift, scale, None if weights is None else unit(weights.T))
-    Z, weights = passes.values_in(scaling, rows).stacked(), passes.weights_in(scaling, rows)
+    Z = passes.values_in(scaling, rows).stacked()
+    weights = passes.weights_in(scaling, rows)
     if weights is not None:
         Z = Z * jnp.sqrt(weights).T[:, None]
 

@@ -24,7 +24,8 @@ def weights_in(scaling: Scaling, rows: Rows) -> Array | None:
 
 def values_in(scaling: Scaling, rows: Rows) -> Block:
     """Z in the solver's scaling, with zeros in the rows that are not valid."""
-    block, shift = rows.values, scaling.shift
+    block = rows.values
+    shift = scaling.shift
     if scaling.scale is not None:
         block = block.apply(jnp.multiply, block.per_column(scaling.scale))
         shift = None if shift is None else shift * scaling.scale
@@ -42,7 +43,8 @@ def row_count(rows: Rows) -> Array:
 
 def gram_pass(spec: Spec, with_magnitudes: bool, rows: Rows, scaling: Scaling) -> Sums:
     """ZᵀWZ and the counts. Magnitudes are what a change of scale would need."""
-    weights, counted = weights_in(scaling, rows), row_count(rows)
+    weights = weights_in(scaling, rows)
+    counted = row_count(rows)
     count = None if spec.intercept and weights is None else counted
     log_weight = None if weights is None else jnp.log(jnp.where(counted > 0, rows.weights, 1))
     apart = spec.intercept and isinstance(rows.values, Matrix)  # a matrix product is quicker without the ones
@@ -59,7 +61,8 @@ def gram_pass(spec: Spec, with_magnitudes: bool, rows: Rows, scaling: Scaling) -
 
 def full_upper(solution: Solution) -> Array:
     """U for all of Z: its last column gives the residuals."""
-    upper, coef = solution.design.upper, solution.response.coef
+    upper = solution.design.upper
+    coef = solution.response.coef
     terms, fits = coef.shape
     left = jnp.pad(jnp.broadcast_to(upper, (terms, terms, fits)), ((0, 1), (0, 0), (0, 0)))
     return jnp.concatenate([left, beside(-coef, jnp.ones(1, coef.dtype))[:, None]], 1)
@@ -112,14 +115,16 @@ def misfit(rows: Rows, solution: Solution) -> Misfit:
     """A pass in twice the working precision, from the unrounded differences Z − shift."""
     design, response, scaling = solution.design, solution.response, solution.scaling
     # Each stage is stored, as a CPU vectorises the stages but not one loop of them all.
-    (high, low), weights = materialise(exact_values(scaling, rows)), weights_in(scaling, rows)
+    high, low = materialise(exact_values(scaling, rows))
+    weights = weights_in(scaling, rows)
     multipliers = beside(-response.coef, jnp.ones(1, response.coef.dtype))
     by, by_low = high.per_column(multipliers), high.per_column(jnp.zeros_like(multipliers))
     row_bound = high.per_row(materialise(high.apply(lambda z, m: jnp.abs(z * m), by).across()))
     parts = high.apply(summable_product, low, by, by_low, row_bound)
     residual, residual_low = materialise(two_sum(*materialise([part.across() for part in parts])))
 
-    weighted, weighted_low = residual, residual_low
+    weighted = residual
+    weighted_low = residual_low
     if weights is not None:
         weighted, weighted_low = two_product(weights, residual)
         weighted_low += weights * residual_low

@@ -5,7 +5,7 @@ accurate as a QR factorisation of the rows, and it serves fits whose rows cannot
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ def _less_outer(matrix: Pair, column: Pair, row: Pair) -> Pair:
     return pairs.tidied(pairs.plus(matrix, pairs.times(column.map(lambda a: -a[:, None]), row.map(lambda a: a[None]))))
 
 
-def _line(matrix: Pair, i: Any, axis: int) -> Pair:
+def _line(matrix: Pair, i: int | Array, axis: int) -> Pair:
     return matrix.map(lambda a: entry_at(a, i, axis))
 
 
@@ -62,14 +62,16 @@ def _after_zeros(count: int, line: Pair) -> Pair:
     return line.map(lambda a: jnp.concatenate([jnp.zeros((count, a.shape[1]), a.dtype), a]))
 
 
-def _step(limits: Limits, measured: Array, floors: Floors, first: int, t: Any, work: _Work) -> _Work:
+def _step(limits: Limits, measured: Array, floors: Floors, first: int, t: int | Array, work: _Work) -> _Work:
     """Eliminate with column `first` + `t`. The work holds the columns from `first` on."""
-    i, terms = first + t, len(work.norms)
+    i = first + t
+    terms = len(work.norms)
     index = np.arange(len(measured))[:, None]
     row, above = _line(work.gram, i, 0), _line(work.gram, t, 1)
     below = _after_zeros(first, row)
     column = pairs.where(index < i, above, pairs.where(index == i, pairs.ONE, below))
-    left, squares = _line(row, t, 0), jnp.where(index <= i, column.high, 0) ** 2
+    left = _line(row, t, 0)
+    squares = jnp.where(index <= i, column.high, 0) ** 2
     floor = entry_at(floors.least, i) + small.total(squares[:terms] * floors.noise)
     size = small.total(squares * measured)
     pivot = judge_pivot(limits, left.high, entry_at(measured, i), size, floor, work.rank < floors.rank)
@@ -115,12 +117,16 @@ def _centred(limits: Limits, scaling: Scaling, measured: Array, work: _Work) -> 
 def _eliminate(limits: Limits, measured: Array, floors: Floors, done: int, work: _Work) -> _Work:
     """The steps after the first `done`. Finished columns are set aside in panels, so that no step works on them."""
     terms = len(work.norms)
-    width, held_from, finished = ceil_div(terms, _MOST_PANELS), 0, []
+    width = ceil_div(terms, _MOST_PANELS)
+    held_from = 0
+    finished = []
     for first in range(done, terms, width):
-        matrices, count = work[:2], first - held_from
+        matrices = work[:2]
+        count = first - held_from
         finished.append(jax.tree.map(lambda a, count=count: a[:, :count], matrices))
         gram, other = jax.tree.map(lambda a, count=count: a[:, count:], matrices)
-        step, held_from = partial(_step, limits, measured, floors, first), first
+        step = partial(_step, limits, measured, floors, first)
+        held_from = first
         work = unrolling.loop(min(width, terms - first), step, work._replace(gram=gram, other=other))
     gram, other = jax.tree.map(lambda *panels: jnp.concatenate(panels, 1), *finished, work[:2])
     return work._replace(gram=gram, other=other)
@@ -136,7 +142,8 @@ def solve(spec: Spec, scaling: Scaling, nobs: Array, gram: Pair, other: Pair | N
     bounds = PairLimits.of(norms.dtype)
     in_range = (norms < bounds.most_norm) & ((norms > bounds.least_norm) | (norms == 0))
     scaling, gram, other = _normalised(spec, scaling, gram, other)
-    limits, measured = Limits.of(spec, norms.dtype)._replace(usable=bounds.usable), small.diagonal(gram.high)
+    limits = Limits.of(spec, norms.dtype)._replace(usable=bounds.usable)
+    measured = small.diagonal(gram.high)
     work = _Work(gram, other, jnp.zeros_like(norms[:-1]), jnp.ones_like(nobs), jnp.zeros_like(nobs))
     spread = measured
     if spec.intercept:
@@ -150,7 +157,8 @@ def solve(spec: Spec, scaling: Scaling, nobs: Array, gram: Pair, other: Pair | N
 
     is_above = np.triu(np.ones((spec.terms, spec.terms), bool), 1)[..., None]
     upper = jnp.where(is_above, work.gram.high[:-1, :-1], small.identity(spec.terms, norms.dtype))
-    design, coef = design._replace(upper=upper, norms=work.norms), work.gram.map(lambda a: 0 - a[:-1, -1])
+    design = design._replace(upper=upper, norms=work.norms)
+    coef = work.gram.map(lambda a: 0 - a[:-1, -1])
     # An RSS below the rounding of these sums may not be 0, and to say so would make every term significant.
     size = measured[-1] + small.total(coef.high**2 * measured[:-1])
     rss = jnp.maximum(work.gram.high[-1, -1], limits.eps**2 * size)

@@ -27,7 +27,8 @@ def plan(spec: Spec, first: FirstPass) -> tuple[Array, Pairing]:
     coef = materialise(unrolled(cached_partial(_coefficients, spec), spec.columns)(first))
 
     # A column's values are within its norm at a typical weight. A far lighter row may not be, and gains no bits.
-    sums, weight_scale = first.sums, first.scaling.weight_scale
+    sums = first.sums
+    weight_scale = first.scaling.weight_scale
     weight = 1 if sums.log_weight is None else jnp.exp(sums.log_weight / sums.nobs)
     if weight_scale is not None:
         weight = weight * weight_scale

@@ -51,7 +51,8 @@ def measure(spec: Spec, first: FirstPass) -> tuple[Factorisation, Response]:
     scaling, sums = first.scaling, first.sums
     gram = small.unpack(sums.gram)
     limits = Limits.of(spec, gram.dtype)
-    norms, mean = small.diagonal(gram), _means(spec, gram)
+    norms = small.diagonal(gram)
+    mean = _means(spec, gram)
     zeros = jnp.zeros_like(norms)
     shift = zeros if scaling.shift is None else scaling.shift + zeros
     scale = 1 + zeros if scaling.scale is None else scaling.scale
@@ -86,17 +87,21 @@ def _rough(limits: Limits, design: Factorisation, response: Response, size: Arra
 
 def solve_first_pass(spec: Spec, first: FirstPass) -> Solution:
     """The solution from a pass with U = I, and the verdict on it."""
-    gram, trial = small.unpack(first.sums.gram), first.trial
-    limits, norms = Limits.of(spec, gram.dtype), small.diagonal(gram)
+    gram = small.unpack(first.sums.gram)
+    trial = first.trial
+    limits = Limits.of(spec, gram.dtype)
+    norms = small.diagonal(gram)
     design, response = measure(spec, first)
     floors = Floors(ALIASED**2 * design.spread, design.noise, design.room)
     found, rss = eliminate(limits, gram if trial is None else _with_last(gram, trial.products), floors)
-    design, coef = design._replace(upper=found.upper[:-1, :-1], norms=found.norms), 0 - found.upper[:-1, -1]
+    design = design._replace(upper=found.upper[:-1, :-1], norms=found.norms)
+    coef = 0 - found.upper[:-1, -1]
     if trial is None:
         response = with_coefficients(design, response, coef, rss)
         rough = _rough(limits, design, response, norms[-1] + small.total(coef**2 * norms[:-1]))
     else:
-        response, rough = corrected(design, response._replace(coef=trial.coef), coef, rss), jnp.asarray(False)
+        response = corrected(design, response._replace(coef=trial.coef), coef, rss)
+        rough = jnp.asarray(False)
     centred = norms <= limits.trusted * beside(design.spread, response.tss)
     recentre = small.any_of(~(_ranges(limits, first, norms)[0] & centred)) & (design.nobs != 0)
     repeat = ~(found.growth <= limits.trusted)
@@ -122,8 +127,11 @@ def _ranges(limits: Limits, first: FirstPass, norms: Array) -> tuple[Array, Arra
 
 def solve_and_plan_recentring(spec: Spec, first: FirstPass) -> Solution:
     """As `solve_first_pass`, for further passes: a fit that must RECENTRE holds the scaling to try next."""
-    solution, sums, gram = solve_first_pass(spec, first), first.sums, small.unpack(first.sums.gram)
-    (design, response, todo), (shift, scale, weight_scale) = solution, solution.scaling
+    solution = solve_first_pass(spec, first)
+    sums = first.sums
+    gram = small.unpack(first.sums.gram)
+    design, response, todo = solution
+    shift, scale, weight_scale = solution.scaling
     in_range, all_zero = _ranges(Limits.of(spec, gram.dtype), first, small.diagonal(gram))
     recentre = todo == Todo.RECENTRE
 
@@ -217,7 +225,8 @@ def corrected(design: Factorisation, response: Response, change: Array, rss: Arr
 
 def project(spec: Spec, shared: Solution, shift: Array, effects: Array, norm: Array) -> tuple[Response, Array]:
     """Solve for responses that share a design, from (XU)ᵀW(y − shift) and the squared norm of y − shift."""
-    design, limits = shared.design, Limits.of(spec, effects.dtype)
+    design = shared.design
+    limits = Limits.of(spec, effects.dtype)
     tss = norm - effects[0] ** 2 * safe.inverse(design.norms[0], design.kept[0]) if spec.intercept else norm
     unsolved = Response(shift, jnp.ones_like(norm), None, None, norm, tss)
     response = with_coefficients(design, unsolved, *_regress(design, effects, norm))

@@ -29,18 +29,24 @@ class Absorption(NamedTuple):
 
 class _Absorber:
     def __init__(self, factors: Sequence[Cells], fit: np.ndarray, fits: int, weights: np.ndarray | None) -> None:
-        self.factors, self.fit, self.fits = factors, fit, fits
-        first, self.sweeper = factors[0], sweeps.Sweeper(weights, fit, factors)
+        self.factors = factors
+        self.fit = fit
+        self.fits = fits
+        first = factors[0]
+        self.sweeper = sweeps.Sweeper(weights, fit, factors)
         self.system = System(factors, fits, weights) if len(factors) > 1 else None
         sizes = first.sizes if weights is None else np.bincount(first.codes, weights, len(first.fit))
-        self.first_sizes, self.fit_sizes = sizes[:, None], np.bincount(first.fit, sizes, fits)[:, None]
+        self.first_sizes = sizes[:, None]
+        self.fit_sizes = np.bincount(first.fit, sizes, fits)[:, None]
 
     def _effects(self, totals: sweeps.Totals, scale: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Those that have these totals, and whether each fit settled."""
-        means, is_finite = totals.in_cells[0] / self.first_sizes, np.isfinite(totals.squares).all(1)
+        means = totals.in_cells[0] / self.first_sizes
+        is_finite = np.isfinite(totals.squares).all(1)
         if self.system is None:
             return [means], is_finite
-        system, first_fit = self.system, self.factors[0].fit
+        system = self.system
+        first_fit = self.factors[0].fit
         means[~is_finite[first_fit]] = 0  # a fit that overflowed must not spread NaN to the others
         sums = np.where(is_finite[system.fit, None], np.concatenate(totals.in_cells[1:]), 0) - system.from_first(means)
         others, is_settled = system.solve(sums * scale[system.fit], totals.squares)
@@ -51,7 +57,8 @@ class _Absorber:
     def _first_totals(self, values: np.ndarray) -> tuple[sweeps.Totals, np.ndarray, np.ndarray]:
         """With the shift that they are in, which is a row of each fit's own, and the scale."""
         starts = np.searchsorted(self.fit, np.arange(self.fits, dtype=self.fit.dtype)).clip(max=len(self.fit) - 1)
-        shift, scale = values[:, starts].T, np.ones((self.fits, len(values)))
+        shift = values[:, starts].T
+        scale = np.ones((self.fits, len(values)))
         totals = self.sweeper.add_up(values, shift, scale)
         exponents = np.frexp(np.nan_to_num(totals.magnitudes / self.fit_sizes))[1]
         if (is_extreme := np.abs(exponents) > _MOST_EXPONENT).any():
@@ -75,8 +82,10 @@ class _Absorber:
             found, has_settled = self._effects(before, scale)
             left = np.sqrt(self.sweeper.take_out(values, shift, scale, found).squares) / scale
             found[0] += shift if self.fits == 1 else shift[self.factors[0].fit]
-            effects, is_settled = list(map(np.add, effects, found)) or found, is_settled & has_settled
-            swept, shift = np.sqrt(before.squares) / scale, np.zeros_like(shift)
+            effects = list(map(np.add, effects, found)) or found
+            is_settled = is_settled & has_settled
+            swept = np.sqrt(before.squares) / scale
+            shift = np.zeros_like(shift)
             if not ((swept > _MOST_SHRINKAGE * left) & (left > nothing)).any():
                 break
             before = self.sweeper.add_up(values, shift, scale)
@@ -104,7 +113,8 @@ def absorb(
         factors: with the one of most cells first. The rows must be in the order of its cells.
         fit: the fit of each row.
     """
-    absorber, rounded = _Absorber(factors, fit, fits, weights), np.maximum(rounding, 2.0**-52)
+    absorber = _Absorber(factors, fit, fits, weights)
+    rounded = np.maximum(rounding, 2.0**-52)
     with np.errstate(all="ignore"):
         parts = [absorber.absorb(values[span], rounded[span]) for span in chunks.spans(len(values), sweeps.WIDTH)]
     effects, norms, noise, is_settled, sizes = zip(*parts, strict=True)

@@ -28,7 +28,8 @@ def singletons(factors: Sequence[Cells]) -> np.ndarray | None:
     if not any(map(len, lonely)):
         return None
     rows = len(factors[0].codes)
-    dropped, sizes = np.zeros(rows, bool), [cells.sizes.copy() for cells in factors]
+    dropped = np.zeros(rows, bool)
+    sizes = [cells.sizes.copy() for cells in factors]
     # The sum of a cell's row numbers names its last row, so a round costs only the rows that it drops.
     sums = [np.zeros(len(cells.sizes), np.int64) for cells in factors]
     for cells, total in zip(factors, sums, strict=True):
@@ -55,7 +56,8 @@ def one_of_each(cells: Cells, values: np.ndarray) -> np.ndarray:
 
 def is_constant_within(cells: Cells, values: np.ndarray, fits: int) -> np.ndarray:
     """For each fit, whether all the rows of a cell have the same value."""
-    varies, example = np.zeros(fits, bool), one_of_each(cells, values)
+    varies = np.zeros(fits, bool)
+    example = one_of_each(cells, values)
     for rows in (slice(None, None, _SAMPLE_STEP), slice(None)):
         codes = cells.codes[rows]
         varies[cells.fit[codes[example.take(codes) != values[rows]]]] = True
@@ -82,7 +84,8 @@ def _connected(count: int, left: np.ndarray, right: np.ndarray) -> tuple[int, np
 
 def components(first: Cells, second: Cells) -> Components:
     """A row joins its cell of `second` to one that stands for its cell of `first`. Some of the rows often suffice."""
-    stand_in, cells = one_of_each(first, second.codes), len(second.fit)
+    stand_in = one_of_each(first, second.codes)
+    cells = len(second.fit)
     step = max(1, len(first.codes) // (_EDGES_PER_CELL * cells + 1000))
     some = np.random.default_rng(0).integers(step, size=len(first.codes) // step)
     some += np.arange(len(some)) * step

@@ -28,14 +28,17 @@ def _rank_of_blocks(system: System, wanted: np.ndarray) -> np.ndarray:
     sizes = np.bincount(system.fit, minlength=len(wanted))
     place = np.empty(len(system.fit), np.intp)  # of each unknown within its fit
     place[np.argsort(system.fit, kind="stable")] = np.arange(len(place)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    matrix, root = system.matrix(), np.sqrt(system.sizes)
-    found, padded = np.zeros(len(wanted), np.intp), -(-sizes // 16) * 16
+    matrix = system.matrix()
+    root = np.sqrt(system.sizes)
+    found = np.zeros(len(wanted), np.intp)
+    padded = -(-sizes // 16) * 16
     for size in np.unique(padded[wanted]):
         alike = np.flatnonzero(wanted & (padded == size))
         for span in chunks.spans(len(alike), max(1, 2**22 // size**2)):
             unknowns = np.flatnonzero(np.isin(system.fit, alike[span]))
             entries = matrix[unknowns].tocoo()
-            row, column = unknowns[entries.row], entries.col
+            row = unknowns[entries.row]
+            column = entries.col
             blocks = np.zeros((len(alike[span]), size, size))
             at = np.searchsorted(alike[span], system.fit[row]), place[row], place[column]
             blocks[at] = entries.data / (root[row] * root[column])

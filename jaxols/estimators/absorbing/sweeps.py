@@ -1,8 +1,8 @@
 """Passes over the rows, on the device: subtract each row's effects, and add up what is left in each cell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +48,9 @@ def _added(table: Array, codes: Array, columns: list[Array]) -> Array:
 def _sweep_chunk(
     totals: Totals, chunk: _Chunk, shift: Array, scale: Array, effects: list[Array]
 ) -> tuple[Totals, list[Array]]:
-    left, weighted, squares = [], [], []
+    left = []
+    weighted = []
+    squares = []
     for j, values in enumerate(chunk.values):
         removed = [_at(table, codes, j) for table, codes in zip(effects, chunk.codes, strict=False)]
         left.append(jnp.where(chunk.weights > 0, reduce(jnp.subtract, removed, values - _at(shift, chunk.fit, j)), 0))
@@ -62,7 +64,7 @@ def _sweep_chunk(
 
 
 @cache
-def _kernel() -> Any:
+def _kernel() -> Callable[..., tuple[Totals, list[Array]]]:
     return jax.jit(_sweep_chunk, donate_argnums=0, compiler_options=host_options())
 
 
@@ -104,7 +106,9 @@ class Sweeper(NamedTuple):
         def work(part: slice) -> Totals:
             block = buffers.staging("swept values", (width + 1, length), float)
             codes = buffers.staging("swept codes", (len(self.factors) + 1, length), np.int32)
-            chunk, block[-1], codes[-1] = _Chunk(block[:-1], block[-1], codes[-1], list(codes[:-1])), 1, 0
+            chunk = _Chunk(block[:-1], block[-1], codes[-1], list(codes[:-1]))
+            block[-1] = 1
+            codes[-1] = 0
             with eager_x64():
                 totals = jax.tree.map(lambda count: jnp.zeros((_room(count), WIDTH)), counts)
                 for start in range(part.start, part.stop, length):
@@ -128,4 +132,5 @@ class Sweeper(NamedTuple):
         if not has_one_fit:
             chunk.fit[:size] = self.fit[span]
         for target, cells in zip(chunk.codes, self.factors, strict=True):
-            target[:size], target[size:] = cells.codes[span], 0
+            target[:size] = cells.codes[span]
+            target[size:] = 0

@@ -19,7 +19,9 @@ from jaxols.runtime.counting import ceil_div
 TOLERANCE = 1e-12
 """What the effects may still explain of a column, as a share of its norm."""
 
-_QUICK_ROUNDS, _REFINING_ROUNDS, _MOST_ROUNDS = 40, 30, 10_000
+_QUICK_ROUNDS = 40
+_REFINING_ROUNDS = 30
+_MOST_ROUNDS = 10_000
 _NARROW = 32
 _CACHED_CELLS = 2**15
 _MANY_PAIRS = 2**17
@@ -33,7 +35,8 @@ Matrix = Any
 
 def _dense_pair_weights(left: Cells, right: Cells, weights: np.ndarray | None) -> np.ndarray:
     """Where the rows are in the order of `left`, a stretch of them fills a stretch of the result."""
-    found, starts = np.empty((len(left.fit), len(right.fit))), np.r_[0, np.cumsum(left.sizes)]
+    found = np.empty((len(left.fit), len(right.fit)))
+    starts = np.r_[0, np.cumsum(left.sizes)]
     is_in_order = is_sorted(left.codes)
 
     def fill(cells: slice) -> None:
@@ -50,7 +53,8 @@ def _pair_weights(left: Cells, right: Cells, weights: np.ndarray | None) -> Matr
     """The weight of the rows that each pair of cells shares. A sparse result may list a pair several times."""
     from scipy import sparse
 
-    shape, rows = (len(left.fit), len(right.fit)), len(left.codes)
+    shape = (len(left.fit), len(right.fit))
+    rows = len(left.codes)
     if shape[0] * shape[1] <= 2 * rows:
         return _dense_pair_weights(left, right, weights)
     weights = np.ones(rows) if weights is None else weights
@@ -66,8 +70,11 @@ def _rows_of(matrix: Matrix, span: slice) -> Matrix:
     if isinstance(matrix, np.ndarray):
         return matrix[span]
     starts = matrix.indptr[span.start : span.stop + 1]
-    entries, part = slice(starts[0], starts[-1]), type(matrix)((len(starts) - 1, matrix.shape[1]))
-    part.data, part.indices, part.indptr = matrix.data[entries], matrix.indices[entries], starts - starts[0]
+    entries = slice(starts[0], starts[-1])
+    part = type(matrix)((len(starts) - 1, matrix.shape[1]))
+    part.data = matrix.data[entries]
+    part.indices = matrix.indices[entries]
+    part.indptr = starts - starts[0]
     return part
 
 
@@ -79,7 +86,8 @@ class System:
 
         first, *others = factors
         sizes = [c.sizes * 1.0 if weights is None else np.bincount(c.codes, weights, len(c.fit)) for c in factors]
-        self.first_sizes, self.sizes = sizes[0][:, None], np.concatenate(sizes[1:])
+        self.first_sizes = sizes[0][:, None]
+        self.sizes = np.concatenate(sizes[1:])
         self.fit = np.concatenate([cells.fit for cells in others])
         edges = itertools.accumulate((len(cells.fit) for cells in others), initial=0)
         self._spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
@@ -120,13 +128,15 @@ class System:
     @cached_property
     def _pieces(self) -> list[tuple[np.ndarray, list[Matrix]]]:
         """The first factor's sizes and the wide links, cut up for the threads."""
-        links, count = [self._links[j] for j in self._wide], len(self.first_sizes)
+        links = [self._links[j] for j in self._wide]
+        count = len(self.first_sizes)
         workers = threads.free_threads() if sum(link.size for link in links) > _MANY_PAIRS else 1
         spans = chunks.spans(count, ceil_div(count, workers))
         return [(1 / self.first_sizes[span], [_rows_of(link, span) for link in links]) for span in spans]
 
     def _times(self, effects: np.ndarray) -> np.ndarray:
-        found, parts = self.sizes[:, None] * effects, [effects[span] for span in self._spans]
+        found = self.sizes[:, None] * effects
+        parts = [effects[span] for span in self._spans]
 
         def through_first(piece: tuple[np.ndarray, list[Matrix]]) -> list[np.ndarray]:
             means = reduce(np.add, (link @ parts[j] for j, link in zip(self._wide, piece[1], strict=True)))
@@ -151,7 +161,9 @@ class System:
 
     def solve(self, sums: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The effects that have these `sums` in columns of squared norms `squares`, and whether each fit settled."""
-        effects, residual, goal = np.zeros_like(sums), sums.copy(), TOLERANCE**2 * squares
+        effects = np.zeros_like(sums)
+        residual = sums.copy()
+        goal = TOLERANCE**2 * squares
         self._descend(effects, residual, goal, self.sizes, _QUICK_ROUNDS)
         if (self._left(residual) > goal).any() and self._factored is not None:
             self._refine(effects, residual, goal, self._factored)
@@ -163,7 +175,9 @@ class System:
         self, effects: np.ndarray, residual: np.ndarray, goal: np.ndarray, diagonal: np.ndarray, rounds: int
     ) -> None:
         """Conjugate gradients, in place. Each fit and column takes its own steps, and stops by itself."""
-        direction, progress, history = np.zeros_like(effects), np.ones_like(goal), []
+        direction = np.zeros_like(effects)
+        progress = np.ones_like(goal)
+        history = []
         for _ in range(rounds):
             history.append(left := self._left(residual))
             is_active = left > goal
@@ -223,7 +237,8 @@ class System:
                 block = sparse.csr_array(own) - sparse.csr_array(
                     links[i].T @ shares if eliminated is None else eliminated
                 )
-                blocks[j][i], blocks[i][j] = block.T, block
+                blocks[j][i] = block.T
+                blocks[i][j] = block
         return sparse.block_array(blocks, format="csr")
 
     @cached_property

@@ -11,6 +11,7 @@ from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_device import DeviceDense
 from jaxols.layouts.device_rows import DeviceRows
+from jaxols.layouts.shared import kernels
 from jaxols.layouts.shared.starting import Responses
 from jaxols.runtime import pieces
 from jaxols.runtime.context import Array, Tree, cached_partial, compiled, precision_for
@@ -55,7 +56,6 @@ def _total(
     """A kernel copies the responses that it shifts or masks, so on an accelerator it takes a piece at a time."""
     design = _design_of(data)
     values = data.values_at_once(_SHARE)
-    columns = data.spec.columns
 
     def over_responses(rows: Span | None) -> Tree:
         part = design if rows is None else rows.of(design, 1)
@@ -69,8 +69,7 @@ def _total(
         is_whole = data.goes_whole or per_response is None
         return data.over_fits(visit, data.fits if is_whole else max(1, values // part.y.size), None, per_response)
 
-    products = columns if constants else 2  # masked sums take the product of each pair of columns
-    most_rows = max(1, values // (columns * products))
+    most_rows = max(1, values // kernels.sums_of_each(data.spec, kernel))
     if data.goes_whole or most_rows >= data.length or per_response is None:
         return over_responses(None)
     return pieces.folded(over_responses, data.length, most_rows)

@@ -1,5 +1,6 @@
 """The passes of many responses, Y (responses, rows), as matrix products with the design that they share."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
-from jaxols.runtime.context import Array
+from jaxols.runtime.context import Array, Tree
 from jaxols.solver import passes, trial, updates
 from jaxols.solver.compensated import on_grid, pairing, two_sum
 from jaxols.solver.state import Response, Scaling, Solution, Spec, Sums, Todo, beside
@@ -24,8 +25,10 @@ class SharedRows(NamedTuple):
 
 def design_rows(spec: Spec, orthogonal: bool, batch: Batch, shared: Solution) -> SharedRows:
     """The design in the solver's scaling, times its U if `orthogonal`."""
-    rows, scaling = dense.rows_of(spec, batch), shared.scaling
-    block, weights = passes.values_in(scaling, rows), passes.weights_in(scaling, rows)
+    rows = dense.rows_of(spec, batch)
+    scaling = shared.scaling
+    block = passes.values_in(scaling, rows)
+    weights = passes.weights_in(scaling, rows)
     block = block.without_last()
     columns = (block.times(shared.design.upper) if orthogonal else block).as_matrix().matrix[0]
     return SharedRows(columns, rows.valid[0].astype(columns.dtype) if weights is None else weights[0])
@@ -64,7 +67,8 @@ def residual_projections(
     Y: Array, tried: tuple[Array, Array], shared: tuple[SharedRows, Array, Array]
 ) -> tuple[Array, Array]:
     """As `projections`, of the residuals: `passes.residual_products` by matrix products."""
-    (shift, coef), (Q, weights), high, low = tried, *shared
+    shift, coef = tried
+    (Q, weights), high, low = shared
     grid, coef_high, coef_low = pairing(jnp.abs(high).max(0)[:, None], coef)
     coarse, rest = on_grid(high, low, grid.T)
     exact = _product(coarse, coef_high)
@@ -78,18 +82,26 @@ def masked_sums(spec: Spec, weighted: bool, weight_scale: Array, Y: Array, shift
     """A first pass in which each response has its own rows: its mask times the design's column products."""
     X, weights = shared
     valid = jnp.isfinite(Y) & (weights != 0)
-    y, mask = jnp.where(valid, Y.astype(X.dtype) - shift[:, None], 0), valid.astype(X.dtype)
-    size, (i, j) = spec.terms, np.triu_indices(spec.terms)
+    y = jnp.where(valid, Y.astype(X.dtype) - shift[:, None], 0)
+    mask = valid.astype(X.dtype)
+    size = spec.terms
+    i, j = np.triu_indices(spec.terms)
     log_weights = jnp.log(jnp.where(weights != 0, weights / weight_scale, 1))
     extras = jnp.stack([jnp.ones_like(weights), log_weights, weights], 1)
     by_mask = _product(mask, jnp.concatenate([X[:, i] * X[:, j] * weights[:, None], jnp.abs(X), extras], 1))
-    by_y, norm = _product(y, X * weights[:, None]), (y * y * weights).sum(1)
+    by_y = _product(y, X * weights[:, None])
+    norm = (y * y * weights).sum(1)
 
     ends = np.cumsum(np.arange(size, 0, -1))
     lines = [part for t, end in enumerate(ends) for part in (by_mask[end - size + t : end], by_y[t : t + 1])]
     nobs, log_weight, weight = by_mask[-3:]
     magnitude = beside(by_mask[len(i) : -3], jnp.abs(y).sum(1))
     return Sums(jnp.concatenate([*lines, norm[None]]), nobs, log_weight if weighted else None, magnitude, weight)
+
+
+def sums_of_each(spec: Spec, kernel: Callable[..., Tree]) -> int:
+    """About how many sums one of these kernels gives for a response, and computes for a row of the design."""
+    return spec.columns**2 if getattr(kernel, "func", None) is masked_sums else 2 * spec.columns
 
 
 def masked_scaling(shared: Solution, shift: Array) -> Scaling:

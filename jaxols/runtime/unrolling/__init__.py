@@ -8,13 +8,12 @@ into a graph of `entries`, and `fusing` computes that.
 import threading
 from collections.abc import Callable
 from functools import cache, reduce, wraps
-from typing import Any
 
 import jax
 from jax import lax
 
 from jaxols.runtime import switches
-from jaxols.runtime.context import Tree, is_partitioned, usual_promotion
+from jaxols.runtime.context import Array, Tree, is_partitioned, usual_promotion
 from jaxols.runtime.unrolling.fusing import keep_unfused
 from jaxols.runtime.unrolling.replay import Replay
 
@@ -24,7 +23,7 @@ MOST_COLUMNS = 9  # beyond this, it takes more than a second or two to compile
 _tracing = threading.local()
 
 
-def loop(count: int, step: Callable[[Any, Tree], Tree], state: Tree) -> Tree:
+def loop(count: int, step: Callable[[Array, Tree], Tree], state: Tree) -> Tree:
     """`lax.fori_loop`, or inside `unrolled` a Python loop."""
     if count == 1 or getattr(_tracing, "active", False):
         return reduce(lambda state, i: step(i, state), range(count), state)
@@ -48,9 +47,11 @@ def unrolled(function: Callable[..., Tree], columns: int) -> Callable[..., Tree]
         fits = max(leaf.shape[-1] for leaf in leaves)
         if columns > (MOST_COLUMNS if fits >= FEWEST_FITS else QUICK_COLUMNS) or is_partitioned(leaves):
             return function(*trees)
-        machine, trees = Replay(max(fits, FEWEST_FITS), fits), keep_unfused(trees)
+        machine = Replay(max(fits, FEWEST_FITS), fits)
+        trees = keep_unfused(trees)
         trees = jax.tree.map(lambda leaf: machine.widened(leaf) if leaf.shape[-1] == fits else leaf, trees)
-        before, _tracing.active = getattr(_tracing, "active", False), True
+        before = getattr(_tracing, "active", False)
+        _tracing.active = True
         try:
             trace, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*trees)
         finally:

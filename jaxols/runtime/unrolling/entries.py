@@ -1,11 +1,12 @@
 """Arithmetic on single entries of small matrices, recorded as a graph. Constants fold, and nothing is held twice."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from jax.extend.core import Primitive
 
 from jaxols.runtime.context import Array
 
@@ -63,9 +64,9 @@ def _folded(name: str, parameters: dict[str, Any], dtype: np.dtype, entries: tup
 
 class Graph:
     def __init__(self) -> None:
-        self._known: dict[tuple[Any, ...], Node] = {}
+        self._known: dict[tuple[Hashable, ...], Node] = {}
 
-    def apply(self, primitive: Any, parameters: dict[str, Any], dtype: np.dtype, *entries: Entry) -> Entry:
+    def apply(self, primitive: Primitive, parameters: dict[str, Any], dtype: np.dtype, *entries: Entry) -> Entry:
         if (folded := _folded(primitive.name, parameters, dtype, entries)) is not None:
             return folded
         key = primitive, *parameters.values(), *((e.dtype, e.tobytes()) if is_constant(e) else e for e in entries)

@@ -11,13 +11,13 @@ from jax import lax
 from jax.extend.core import Literal
 
 from jaxols.runtime.context import Array
-from jaxols.runtime.unrolling.entries import ELEMENTWISE, Graph, Node, is_constant
+from jaxols.runtime.unrolling.entries import ELEMENTWISE, Entry, Graph, Node, is_constant
 from jaxols.runtime.unrolling.fusing import computed
 
 _REDUCTIONS = {"reduce_sum": lax.add_p, "reduce_or": lax.or_p, "reduce_and": lax.and_p, "reduce_max": lax.max_p}
 
 
-def _objects(entries: list[Any], shape: tuple[int, ...]) -> np.ndarray:
+def _objects(entries: list[Entry], shape: tuple[int, ...]) -> np.ndarray:
     return np.fromiter(entries, object, len(entries)).reshape(shape)
 
 
@@ -26,7 +26,9 @@ class Replay:
 
     def __init__(self, fits: int, used: int) -> None:
         """The trace is of `fits` fits, of which the first are `used`."""
-        self.fits, self.used, self.graph = fits, used, Graph()
+        self.fits = fits
+        self.used = used
+        self.graph = Graph()
 
     def widened(self, array: Array) -> Array:
         """With as many fits as the trace has. XLA drops the padding, as nothing reads it."""
@@ -48,13 +50,13 @@ class Replay:
             return _objects(list(np.asarray(array).flat), shape)
         return _objects([Node(per_fit, (array, index)) for index in range(len(array))], shape)
 
-    def join(self, values: list[np.ndarray], likes: list[Any]) -> list[Array]:
+    def join(self, values: list[np.ndarray], likes: list[jax.ShapeDtypeStruct]) -> list[Array]:
         lines = iter(computed([entry for value in values for entry in value.flat], self.used))
         return [
             self._stacked([next(lines) for _ in value.flat], like) for value, like in zip(values, likes, strict=True)
         ]
 
-    def _stacked(self, lines: list[Array], like: Any) -> Array:
+    def _stacked(self, lines: list[Array], like: jax.ShapeDtypeStruct) -> Array:
         if self.fits not in like.shape:
             return jnp.array(lines, like.dtype).reshape(like.shape)
         lines = [line if line.ndim else lax.full((self.used,), line, like.dtype) for line in lines]
@@ -75,7 +77,8 @@ class Replay:
         return list(map(read, jaxpr.outvars))
 
     def _apply(self, equation: Any, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        name, parameters = equation.primitive.name, equation.params
+        name = equation.primitive.name
+        parameters = equation.params
         if name == "device_put":
             return inputs
         if name in ("jit", "pjit", "custom_jvp_call"):  # derivatives never come this way
