@@ -110,6 +110,12 @@ def over_two_devices(*arrays, **options):
         return jax.tree.map(np.asarray, by_layout("sharded", *jax.device_put(arrays, halves), **options))
 
 
+def as_windows(X, y, weights=None, **options):
+    """Each fit as the last expanding window of its series."""
+    with taking("windows"):
+        return jax.tree.map(lambda leaf: leaf[:, -1], jaxols.rolling_ols(X, y, None, weights, min_obs=1, **options))
+
+
 ROUTES = {
     "arrays": lambda *arguments, **options: by_layout("dense", *arguments, **options),
     "large batch": as_large_batch,
@@ -121,6 +127,7 @@ ROUTES = {
     "table": as_groups,
     "large table": as_large_table,
     "stream": as_stream,
+    "windows": as_windows,
 }
 
 

@@ -73,7 +73,8 @@ def test_cases_5_and_17_tiny_fits(solve, data):
     for i, rows in enumerate([0, 1, 2, 12, 20]):
         y[i, : 100 - rows] = np.nan
     fit = solve(X, y)
-    assert fit.status[:4].tolist() == [Status.EMPTY, Status.TOO_FEW_ROWS, Status.SATURATED, Status.OK]
+    empty = Status.TOO_FEW_ROWS if isinstance(fit, jaxols.RollingStatistics) else Status.EMPTY  # under any min_obs
+    assert fit.status[:4].tolist() == [empty, Status.TOO_FEW_ROWS, Status.SATURATED, Status.OK]
     assert fit.nobs[:5].tolist() == [0, 1, 2, 12, 20]
     close(fit.coef[:3], [[np.nan, np.nan], [y[1, -1], np.nan], np.polyfit(X[2, -2:, 0], y[2, -2:], 1)[::-1]])
     assert np.isnan([fit.std_error[:3], fit.p_value[:3]]).all()

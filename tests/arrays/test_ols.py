@@ -23,7 +23,8 @@ def assert_matches(fit, at, want):
         close(getattr(fit, ours)[at], getattr(want, theirs), 1e-8)
     close([fit.aic[at], fit.bic[at]], [want.aic + 2, want.bic + np.log(want.nobs)])
     close(fit.log_p_value[at], np.log(want.pvalues), 1e-8)
-    close(fit.vcov[at], want.cov_params(), 1e-8, 1e-14)
+    if not isinstance(fit, jaxols.RollingStatistics):
+        close(fit.vcov[at], want.cov_params(), 1e-8, 1e-14)
     close(fit.conf_int(0.9)[at], want.conf_int(0.1), 1e-8)
 
 
