@@ -103,6 +103,7 @@ def test_a_transform_never_learns_from_new_rows(path, shops):
         "x.to_csv('made')",
         "x.values.tofile('made')",
         "x.apply('to_csv', path_or_buf='made')",
+        "x.apply('sum')",
         "x.rolling(2).agg('sum')",
         "x.map(open)",
         "x.map(lambda v: v)",
@@ -119,6 +120,14 @@ def test_only_known_functions_are_evaluated(path, shops, source, monkeypatch):
     with pytest.raises(ValueError, match=r"runs only known functions|not in the saved fit"):
         loaded.predict(shops)
     assert [file.name for file in path.parent.iterdir()] == [path.name]
+
+
+def test_a_saved_value_cannot_hide_a_name(path, shops):
+    """The lambda is replaced by its saved value, so its argument must not pass for a local name."""
+    factor = {"source": "I(x + (lambda id: 0) + id(1))", "variables": {"lambda id: 0": 1}}
+    edit(path, lambda document: document["formula"]["factors"][1].update(factor))
+    with pytest.raises(ValueError, match="uses 'id', and a saved fit runs only known functions"):
+        jaxols.load(path).predict(shops)
 
 
 def test_a_file_cannot_name_a_function_as_its_variable(path):

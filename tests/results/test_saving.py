@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import math
 import os
 import pickle
 import subprocess
@@ -14,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.special
-from helpers import GAPMINDER, KINDS, ROOT, as_kind, close, statsmodels_fit
+from helpers import GAPMINDER, KINDS, ROOT, as_kind, close, needs, statsmodels_fit
 
 import jaxols
 
@@ -81,7 +82,7 @@ def test_every_table_and_test(shops, reloaded, options):
         "day + I(x > 2 & z < 3)",
         "day.dt.month + np.digitize(x, [2, 3])",
         "C(pd.cut(x, [0, 2, 3, 5]))",
-        "arm.map(prices) + sin(x * k)",
+        "arm.map(prices) + sin(x * k * math.pi)",
         "center(x - (k + 1)) + I(z - 2 * (shops.z.mean() + 1))",
         "I(day > start) + xp.maximum(x, edges[1])",
         ".",
@@ -89,7 +90,7 @@ def test_every_table_and_test(shops, reloaded, options):
 )
 def test_every_kind_of_term(shops, reloaded, terms):
     """The caller's constants are saved as they were, and new rows teach a transform nothing."""
-    context = {"k": 2.5, "prices": {"a": 1, "b": 3.5}, "sin": np.sin, "xp": np, "shops": shops}
+    context = {"k": 2.5, "prices": {"a": 1, "b": 3.5}, "sin": np.sin, "xp": np, "math": math, "shops": shops}
     context |= {"start": datetime.date(2024, 3, 1), "edges": np.array([1.0, 2.0])}
     data = shops[["shop", "y", "x", "z"]] if terms == "." else shops
     fit = jaxols.fit(f"y ~ {terms}", data, by="shop", context=context)
@@ -151,6 +152,14 @@ def test_tables_come_back_of_their_own_kind(shops, reloaded, tmp_path, kind, by)
     assert_same_fit(reloaded(fit), fit, data)
 
 
+def test_keys_of_polars_own_types(shops, reloaded):
+    pl = needs("polars")
+    data = as_kind("polars", shops).with_columns(pl.col("arm").cast(pl.Enum("bca")), pl.col("till").cast(pl.Int128))
+    fit = jaxols.fit("y ~ x", data, by=["arm", "till"])
+    loaded = reloaded(fit)
+    assert loaded.keys.schema == fit.keys.schema and loaded.predict(data).equals(fit.predict(data))
+
+
 @pytest.mark.parametrize("rows", [0, 3])
 def test_fits_without_results(shops, reloaded, rows):
     fit = jaxols.fit("y ~ x", shops[:rows], by="shop")
@@ -192,7 +201,7 @@ def hinge(values):
 
 def test_a_callers_functions_come_through_context(shops, reloaded):
     context = {"hinge": hinge, "special": scipy.special}
-    fit = jaxols.fit("y ~ hinge(x) + special.expit(z)", shops, by="shop", context=context)
+    fit = jaxols.fit("y ~ x.apply(hinge) + special.expit(z)", shops, by="shop", context=context)
     assert_same(reloaded(fit).tidy(), fit.tidy())
     with pytest.raises(ValueError, match=r"uses 'hinge', which is not in the saved fit.*context="):
         reloaded(fit).predict(shops)

@@ -200,7 +200,8 @@ class _Compiler:
         if not any(getattr(part, "id", "") in names for part in ast.walk(tree)):
             return {}
         if isinstance(tree, ast.Name):
-            return dict([names[tree.id]])
+            value = self.expression.variables[tree.id]  # which may be a module's, as math.pi is
+            return {self.expression.text_of(tree): value} if pd.api.types.is_scalar(value) else dict([names[tree.id]])
         node = self._nodes.get(tree) if isinstance(tree, ast.expr) else None
         if isinstance(node, Constant) and (pd.api.types.is_scalar(node.constant) or isinstance(node.constant, _DATA)):
             return {node.text: node.constant}

@@ -10,6 +10,7 @@ import types
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -90,6 +91,7 @@ class _Restricted(Expression):
 
     def __init__(self, text: str, source: str, columns: tuple[str, ...], saved: Mapping[str, object]) -> None:
         super().__init__(scan(source), columns)
+        self._local = set()  # only a lambda or a loop has names of its own, and those are refused
         self._text = text
         self._saved = saved
         self._callers: set[str] = set()  # the aliases of the caller's objects, whose public attributes may be used
@@ -105,9 +107,21 @@ class _Restricted(Expression):
                 raise self._refusal(quoted(node.attr))
         self._given = {name: value for name, value in context.items() if name not in self._saved}
         self.resolve({**self._given, **self._saved})
+        applications = {node.func for node in ast.walk(self.tree) if self._applies_function(node)}
         for node in ast.walk(self.tree):
-            if isinstance(node, ast.Attribute) and node.attr not in _ATTRIBUTES and not self._is_callers(node):
+            if isinstance(node, ast.Name) and node.id not in self.columns and node.id not in self.variables:
+                raise self._refusal(quoted(node.id))
+            if isinstance(node, ast.Attribute) and not (
+                node.attr in _ATTRIBUTES or node in applications or self._is_callers(node)
+            ):
                 raise self._refusal(quoted(f".{node.attr}"))
+
+    def _applies_function(self, node: ast.AST) -> TypeGuard[ast.Call]:
+        """Whether it is x.apply(f) and no more, for a function f whose name has passed."""
+        match node:
+            case ast.Call(func=ast.Attribute(attr="apply"), args=[ast.Name(id=alias)], keywords=[]):
+                return callable(self.variables.get(alias))
+        return False
 
     def _use_saved_parts(self, parent: ast.AST) -> None:
         """Replace each part such as data.x.mean() by the value that it had in the fit, and leave the text as it is."""

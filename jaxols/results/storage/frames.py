@@ -1,5 +1,6 @@
 """A table of keys in a file. It comes back as the same kind of table, with the same types."""
 
+import narwhals.stable.v2 as nw
 import pandas as pd
 import pyarrow as pa
 
@@ -18,7 +19,10 @@ def encode(frame: Frame, writer: Writer) -> Json:
     found = as_narwhals(frame.native)
     if not found.implementation.is_polars():
         return {"kind": "files", "table": writer.table(found.to_arrow())}
-    return {"kind": "polars", "table": writer.table(found.to_arrow())}
+    # Arrow has no integers of 128 bits, so those go as text.
+    wide = {name: str(dtype) for name, dtype in found.schema.items() if dtype in (nw.Int128, nw.UInt128)}
+    table = found.with_columns(nw.col(name).cast(nw.String) for name in wide).to_arrow()
+    return {"kind": "polars", "table": writer.table(table), "wide_integers": wide}
 
 
 def decode(saved: Json, reader: Reader) -> Frame:
@@ -34,5 +38,6 @@ def decode(saved: Json, reader: Reader) -> Frame:
             import polars as pl
         except ImportError:
             return Frame(table, as_pandas=True)
-        return Frame(pl.from_arrow(table))
+        types = {name: pl.Int128 if kind == "Int128" else pl.UInt128 for name, kind in saved["wide_integers"].items()}
+        return Frame(pl.DataFrame(table).with_columns(pl.col(name).cast(kind) for name, kind in types.items()))
     return Frame(table, as_pandas=saved["kind"] != "pyarrow")
