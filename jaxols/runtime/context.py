@@ -151,14 +151,17 @@ def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
 def run_where_placed(function: Callable[..., Tree], *trees: Tree) -> Tree:
     """`function` of trees that are on a device or traced, compiled, and in the precision that they allow."""
-    if not x64_enabled() and is_traced(trees):
-        trees = jax.tree.map(_in_32_bits, trees)
+    trees = alike_in_width(trees)
     with precision_for(trees):
         return compiled(function)(*trees)
 
 
+def alike_in_width(tree: Tree) -> Tree:
+    """Arrays that are about to meet. If some are traced without x64, JAX would warn at each use of a 64-bit one."""
+    return jax.tree.map(_in_32_bits, tree) if not x64_enabled() and is_traced(tree) else tree
+
+
 def _in_32_bits(array: Array) -> Array:
-    """Without x64, a program narrows the NumPy arrays that it is given, but warns at each use of JAX's own."""
     if not isinstance(array, jax.Array) or is_traced(array) or array.dtype.itemsize < 8:
         return array
     narrow = jax.dtypes.canonicalize_dtype(array.dtype)

@@ -46,11 +46,6 @@ def _product(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest").T
 
 
-def reads_raw(spec: Spec) -> bool:
-    """A GPU would copy Y to shift or mask it. A response that needs either fails the check and starts again."""
-    return spec.platform == "gpu"
-
-
 def projections(spec: Spec, Y: Array, shift: Array | None, shared: SharedRows) -> tuple[Array, Array]:
     """QᵀW(y − shift) for the orthogonal design Q, and the squared norm of y − shift.
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.runtime import memory
-from jaxols.runtime.context import is_traced, platform_of
+from jaxols.runtime.context import is_traced, platform_of, precision_for
 from jaxols.runtime.intake import alignment, cells
 from jaxols.runtime.intake.given import EXACT_IN_FLOAT64, Axis, Given, Part, joined
 
@@ -201,4 +201,6 @@ def _stacked(name: str, items: Sequence[Given]) -> Given:
         raise _ragged(name)
     by_column = any(len(item.parts) > 1 for item in items)
     lines = zip(*(item.columns() if by_column else item.parts for item in items), strict=True)
-    return Given(name, tuple(joined(name, line, "stack", 0) for line in lines), alignment.stacked_axes(items))
+    with precision_for([part.values for item in items for part in item.parts]):
+        parts = tuple(joined(name, line, "stack", 0) for line in lines)
+    return Given(name, parts, alignment.stacked_axes(items))
