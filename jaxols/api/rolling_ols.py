@@ -15,14 +15,23 @@ from jaxols.estimators.windows.reports import Found
 from jaxols.inference import covariance
 from jaxols.inference.covariance import Covariance
 from jaxols.inference.errors import Errors, Needs
-from jaxols.layouts.dense import Batch
+from jaxols.layouts.dense import Batch, cluster_codes
 from jaxols.layouts.rolling.device import DeviceWindows
 from jaxols.layouts.rolling.windows import Rule, Span, Times, windows_of
 from jaxols.layouts.sources import ArraySource, Labels
 from jaxols.results.array_windows import RollingStatistics, Settings
 from jaxols.results.description import Notes
 from jaxols.runtime import memory
-from jaxols.runtime.context import Array, cached_partial, compiled, eager_x64, is_traced, platform, precision_for
+from jaxols.runtime.context import (
+    Array,
+    cached_partial,
+    compiled,
+    eager_x64,
+    is_traced,
+    on_device,
+    platform,
+    precision_for,
+)
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.given import Part
 from jaxols.runtime.outputs import OutputFormat
@@ -91,7 +100,7 @@ def rolling_ols(
     if halflife is None:
         del options["halflife"]
     text = ", ".join(f"{name}={value!r}" for name, value in options.items())
-    settings = Settings(spec, Notes.of(data, errors.needs is Needs.CLUSTERS), text)
+    settings = Settings(spec, Notes.of(data), text)
     return RollingStatistics(settings, found, shape, output_format)
 
 
@@ -114,6 +123,8 @@ def _fit_on_device(spec: Spec, data: inputs.Data, rule: Rule, errors: Errors) ->
     assert isinstance(rule.window, int | None)
     X, y, units = exact_floats(data, spec)
     (X, y, weights), labels = related_rows.labelled_batch(X, y, data, errors)
+    # Labels on the host become their ranks, as a program without x64 would cut large ones short.
+    labels = [own if on_device(own) else cluster_codes([own])[0].T for own in labels]
     X, y, weights, labels = jax.tree.map(to_device, (X, y, weights, labels))
     weights = None if weights is None else batching.flat(weights, 1, data.shape)
     batch = Batch(batching.flat(X, 2, data.shape), batching.flat(y, 1, data.shape), weights)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxols.layouts.rolling import moments, sums
 from jaxols.layouts.rolling.chunked import Chunked, without_decay
 from jaxols.layouts.rolling.sums import Blocks, Sum
-from jaxols.runtime import chunks, threads, trees
+from jaxols.runtime import chunks, floats, threads, trees
 from jaxols.runtime.context import Array, Tree, cached_partial
 from jaxols.solver import passes, small
 from jaxols.solver.state import Rows, Scaling
@@ -59,7 +59,7 @@ def _carried_terms(decays: bool, rows: Rows, blocks: Blocks) -> list[Array]:
     sums = []
     for block in attempts:
         gram, magnitude = block.gram(weights, block.apply(jnp.abs))
-        least = jnp.where(magnitude > 0, jnp.finfo(gram.dtype).tiny ** 0.5, 0)
+        least = jnp.where(magnitude > 0, floats.range_of(gram.dtype).tiny ** 0.5, 0)
         sums.append(_packed(small.unpack(gram) + small.identity(z.width, gram.dtype) * least))
     if blocks.has_moments:
         columns = jnp.stack([attempts[-1].column(j) for j in range(z.width)])

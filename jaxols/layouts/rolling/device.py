@@ -101,7 +101,7 @@ class DeviceWindows:
             head, carried = self._running(summands, carried)
             gram, counts = head.gram, head.counts
             parts = [derivative.Part(head.plain_gram, self._shift(anchors.first, self._block(ends)))]
-            if after is not None:
+            if self.window < self.rows:
                 tail = self._suffixes(ends, anchors, after)
                 gram = sums.onto(False, tail.gram, np.ones(1, self.spec.dtype), gram)
                 counts += tail.counts
@@ -210,15 +210,17 @@ class DeviceWindows:
         found = [sums.running(self.spec, False, *own) for own in zip(summands, carried or [None] * 3, strict=True)]
         return _Totals(*(each for each, _ in found)), _Totals(*(last for _, last in found))
 
-    def _tail(self, ends: Array, anchors: _Anchors, after: _Totals) -> tuple[_Totals, _Totals]:
+    def _tail(self, ends: Array, anchors: _Anchors, after: _Totals | None) -> tuple[_Totals, _Totals]:
         """As `_running`, from the start of the last of these windows back to that of the first."""
         return self._running(self._side(ends[::-1] + 1 - self.window, anchors, is_tail=True)[1], after)
 
-    def _suffixes(self, ends: Array, anchors: _Anchors, after: _Totals) -> _Totals:
-        """The sums of each window's rows in the block before its own."""
+    def _suffixes(self, ends: Array, anchors: _Anchors, after: _Totals | None) -> _Totals:
+        """The sums of each window's rows in the block before its own. Without `after`, they start a window later."""
+        further = STEPS * ceil_div(self.window, STEPS) if after is None else 0
+        found, _ = self._tail(ends[0] + jnp.arange(len(ends) + further, dtype=ends.dtype), anchors, after)
         row = ends % self.rows
         has_tail = (row >= self.window) & ((row + 1) % self.window != 0)
-        return jax.tree.map(lambda a: jnp.where(has_tail, a[:, ::-1], 0), self._tail(ends, anchors, after)[0])
+        return jax.tree.map(lambda a: jnp.where(has_tail, a[:, further:][:, ::-1], 0), found)
 
     def _no_totals(self, anchors: _Anchors) -> _Totals:
         positions = jnp.arange(STEPS, dtype=self._index_type)
@@ -226,10 +228,10 @@ class DeviceWindows:
         return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), like)
 
     def _sums_after_tails(self, anchors: _Anchors) -> _Totals | None:
-        """For each piece, the sums of the later rows that its suffixes reach. None if windows have no suffixes."""
-        if self.window == self.rows:
-            return None
+        """For each piece, the sums of the later rows that its suffixes reach. None if the piece can read them."""
         length = self._piece_length
+        if self.window == self.rows or self.window <= length:
+            return None
 
         def one(after: _Totals, piece: Array) -> tuple[_Totals, _Totals]:
             return self._tail(self._positions(piece, length), anchors, after)[1], after

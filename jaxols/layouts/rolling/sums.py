@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxols.layouts.rolling import moments
+from jaxols.runtime import floats
 from jaxols.runtime.context import Array, Tree
 from jaxols.runtime.unrolling import materialise
 from jaxols.solver import pairs, small
@@ -83,7 +84,7 @@ def _tidied(sums: Sum) -> Sum:
 
 def _products(z: Array, weights: Array) -> Array:
     """The upper triangle of w·zzᵀ. A square never underflows to 0, so a norm of 0 proves a column of zeros."""
-    least = jnp.finfo(z.dtype).tiny ** 0.5
+    least = floats.range_of(z.dtype).tiny ** 0.5
     i, j = np.triu_indices(len(z))
     return _plain_products(z, weights) + jnp.where((i == j)[:, None] & (z[i] != 0), least, 0)
 
