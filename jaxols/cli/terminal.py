@@ -49,10 +49,12 @@ def _tell(line: str) -> None:
 
 
 def complain(kind: str, message: str) -> None:
+    """Tell of an error or a warning, on one line of standard error."""
     _tell(f"{kind}: {printable(' '.join(message.splitlines()))}")
 
 
 def show(text: str, notes: Sequence[str] = ()) -> None:
+    """Print a result on standard output, and its notes on standard error."""
     if text:
         print(text, flush=True)
     for note in notes:

@@ -27,6 +27,8 @@ def learns(function: object) -> bool:
 
 
 class Basis(NamedTuple):
+    """The columns that a transform made."""
+
     values: Any  # one column, a matrix, or columns by name
     fields: Sequence[object] = ()  # the names of a matrix's columns, if they are not its positions
     spans_intercept: bool = False

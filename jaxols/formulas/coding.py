@@ -25,6 +25,8 @@ class Part(NamedTuple):
 
 
 class Coding(NamedTuple):
+    """The columns of a formula's design, as products of its factors' own, and their names."""
+
     formula: Formula
     products: list[list[Part]]  # the first part's columns vary fastest
     levels: dict[Factor, pa.Array]
@@ -35,7 +37,8 @@ class Coding(NamedTuple):
     def owners(self) -> list[list[Part]]:
         """The product that each term belongs to. The intercept's is empty."""
         widths = [math.prod(len(part.names) for part in product) for product in self.products]
-        return [[]] * self.formula.intercept + [p for p, w in zip(self.products, widths, strict=True) for _ in range(w)]
+        owners = [product for product, width in zip(self.products, widths, strict=True) for _ in range(width)]
+        return [[], *owners] if self.formula.intercept else owners
 
     def margins(self) -> np.ndarray | None:
         """For `hide_shifted_terms`; None if there are no factors."""
@@ -159,7 +162,7 @@ def learn(
             "its other terms, but each such term needs an instrument"
         )
     products = coded(structure)
-    terms = ["Intercept"] * formula.intercept
+    terms = ["Intercept"] if formula.intercept else []
     for product in products:
         combinations = itertools.product(*(part.names for part in reversed(product)))
         terms += [":".join(reversed(names)) for names in combinations]

@@ -57,10 +57,12 @@ class Levels(NamedTuple):
     ordered: bool = False  # the order is the user's, not the labels' own
 
     def absent(self) -> np.ndarray | None:
+        """Where the level is missing, or None if nowhere."""
         return self.codes < 0 if len(self.codes) and self.codes.min() < 0 else None
 
 
 def any_absent(masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """The union of some masks, in which None stands for no rows."""
     found = [mask for mask in masks if mask is not None]
     return reduce(np.logical_or, found) if found else None
 
@@ -73,6 +75,7 @@ def as_listed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def from_pandas(series: Any) -> Raw:
+    """A Series as a NumPy array if it holds plain numbers, and else as one of Arrow."""
     if hasattr(series, "sparse"):
         series = series.sparse.to_dense()
     if hasattr(series.dtype, "freq"):  # periods stand for their first moment
@@ -120,6 +123,7 @@ def _is_string(kind: pa.DataType) -> bool:
 
 
 def as_numbers(name: str, column: Raw, role: str) -> Numbers:
+    """A column as numbers. An error says what it was needed as, which is its `role`, such as "weights"."""
     missing, ticks = None, None
     if isinstance(column, pa.ChunkedArray):
         kind = column.type
@@ -176,6 +180,7 @@ def refuse_mistyped_numbers(name: str, levels: Levels) -> None:
 
 
 def as_levels(name: str, column: Raw) -> Levels:
+    """A column of any type as codes and labels."""
     if isinstance(column, pa.ChunkedArray) and pa.types.is_integer(column.type) and not column.null_count:
         column = as_numbers(name, column, "it").values
     if isinstance(column, np.ndarray):

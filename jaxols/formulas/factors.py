@@ -27,6 +27,7 @@ class Factor:
 
     @classmethod
     def column(cls, name: str) -> "Factor":
+        """The factor that is a bare column."""
         return cls(name, (name,))
 
     @property
@@ -44,6 +45,8 @@ class Numeric(NamedTuple):
 
 
 class Categorical(NamedTuple):
+    """A factor's values as levels, with any coding that C(...) asked for."""
+
     levels: Levels
     contrasts: Any = None
     given: Sequence[Any] | None = None  # the levels that the formula lists

@@ -19,6 +19,8 @@ Context = Mapping[str, object]
 
 
 class Formula(NamedTuple):
+    """A formula, with its sides read as factors and their products."""
+
     text: str
     responses: tuple[Factor, ...]
     intercept: bool
@@ -29,10 +31,12 @@ class Formula(NamedTuple):
 
     @property
     def has_constant(self) -> bool:
+        """Whether the design spans a constant, by an intercept or by absorbed effects."""
         return self.intercept or bool(self.effects)
 
     @property
     def is_projected(self) -> bool:
+        """Whether it has absorbed effects or instruments."""
         return bool(self.effects or self.instruments)
 
     @property
@@ -42,10 +46,12 @@ class Formula(NamedTuple):
 
     @property
     def effect_factors(self) -> list[Factor]:
+        """The factors after the bar."""
         return list(dict.fromkeys(factor for term in self.effects for factor in term))
 
     @property
     def all_factors(self) -> list[Factor]:
+        """The responses, and the factors of the terms, instruments and effects."""
         return [*self.responses, *self.factors, *self.effect_factors]
 
     @property
@@ -56,6 +62,7 @@ class Formula(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that it reads."""
         return list(dict.fromkeys(name for factor in self.all_factors for name in factor.columns))
 
 

@@ -12,6 +12,8 @@ from jaxols.layouts.sources import Labels
 
 
 class Table(Protocol):
+    """What an expression needs of a table."""
+
     def __len__(self) -> int: ...
 
     def column(self, name: str) -> Raw: ...
@@ -35,6 +37,7 @@ class Panel(NamedTuple):
 
     @property
     def units(self) -> np.ndarray:
+        """The unit at each position."""
         return self.keys // self.periods
 
 
@@ -63,6 +66,8 @@ Learnt = dict[str, Any]
 
 @dataclass(frozen=True)
 class Rows:
+    """The rows that an expression is evaluated on, what that is for, and what has been learnt so far."""
+
     table: Table
     groups: Labels
     timeline: Timeline

@@ -21,6 +21,8 @@ _MOST_DEPTH = 50
 
 
 class Token(NamedTuple):
+    """A name, literal or operator, or a pair of brackets with what they hold."""
+
     kind: str  # a group of _TOKEN
     text: str  # for a bracket, all from it to its closing one
     start: int
@@ -28,6 +30,7 @@ class Token(NamedTuple):
 
     @property
     def stop(self) -> int:
+        """The position after its last character."""
         return self.start + len(self.text)
 
 
@@ -35,10 +38,12 @@ Tokens = Sequence[Token]
 
 
 def unreadable(text: str, reason: str) -> ValueError:
+    """The error for a part of a formula that cannot be read."""
     return ValueError(f"cannot read {quoted(text.strip())} in the formula: {reason}")
 
 
 def scan(text: str) -> list[Token]:
+    """The tokens of a text. A quote or bracket that is not closed is refused."""
     levels: list[list[Token]] = [[]]
     for match in _TOKEN.finditer(text):
         token = Token(str(match.lastgroup), match[0], match.start())

@@ -15,6 +15,8 @@ from jaxols.messages import quoted
 
 
 class Values(NamedTuple):
+    """All that a fit reads from its table, with a value for each row."""
+
     factors: dict[Factor, Numeric | Categorical]
     responses: list[Numbers] | np.ndarray  # many float responses are one array, (responses, rows)
     weights: np.ndarray | None
@@ -37,6 +39,7 @@ def evaluate(factor: Factor, rows: Rows, was_categorical: bool | None = None) ->
 
 
 def of_response(factor: Factor, rows: Rows) -> Numbers:
+    """A response's values, which must be one column of numbers."""
     if factor.node is None:
         return columns.as_numbers(factor.name, rows.table.column(factor.name), "a response")
     found = evaluate(factor, rows)

@@ -37,7 +37,8 @@ class DataFrame(Protocol):
     def __getattr__(self, name: str) -> Any: ...
 
 
-def is_pandas(data: Any) -> bool:
+def is_pandas(data: object) -> bool:
+    """Whether it is a DataFrame of pandas, which is not imported in order to tell."""
     return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
 
 
@@ -46,7 +47,8 @@ class Frame:
 
     def __init__(self, data: Any, as_pandas: bool = False) -> None:
         """With `as_pandas`, an Arrow table gives pandas results."""
-        self.as_pandas, self._repeated = as_pandas, set()
+        self.as_pandas = as_pandas
+        self._repeated: set[str] = set()
         if is_pandas(data):
             data = data.copy(deep=False)
             if data.columns.inferred_type not in ("string", "empty"):
@@ -61,10 +63,11 @@ class Frame:
     def __len__(self) -> int:
         return len(self._frame)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Frame, (self.native, self.as_pandas)
 
     def column(self, name: str) -> np.ndarray | pa.ChunkedArray:
+        """A column as a NumPy or Arrow array, without a copy where that is possible."""
         if name in self._repeated:
             raise ValueError(f"the data has several columns named {quoted(name)}; rename all but one")
         series = self._frame.get_column(name)
@@ -84,6 +87,7 @@ class Frame:
         return self._frame.get_column(name).dtype == nw.Enum
 
     def period_type(self, name: str) -> str | None:
+        """The type of pandas, such as "period[M]", if the column's dates stand for whole periods."""
         if isinstance(self.native, pa.Table):
             return _period_type(self.native.field(name))
         dtype = self.native[name].dtype if is_pandas(self.native) else None
@@ -91,6 +95,7 @@ class Frame:
 
     @property
     def index(self) -> Any:
+        """The index of a table of pandas, and None for any other kind."""
         return self.native.index if is_pandas(self.native) else None
 
     @property
@@ -110,6 +115,7 @@ class Frame:
         return self.replaced(native)
 
     def replaced(self, native: Any) -> "Frame":
+        """A frame with this one's settings, for an edited copy of its table."""
         frame = Frame(native, self.as_pandas)
         frame._repeated = self._repeated
         return frame
@@ -162,7 +168,7 @@ class Frame:
         if is_pandas(keys):
             import pandas as pd
 
-            def series(values: Any) -> Any:
+            def series(values: Column) -> object:
                 if isinstance(values, Picked):
                     return pd.Series(list(values.choices)).array.take(values.codes)
                 return values if values.flags.writeable else values.copy()
@@ -170,9 +176,10 @@ class Frame:
             results = {**{name: keys[name].array.copy() for name in keys}, **{n: series(v) for n, v in columns.items()}}
             return pd.DataFrame(results, index=keys.index.copy(), copy=False)
 
-        def array(values: Any) -> Any:
-            is_text = isinstance(values, Picked)
-            return pa.array(list(values.choices), pa.string()).take(values.codes) if is_text else pa.array(values)
+        def array(values: Column) -> pa.Array:
+            if isinstance(values, Picked):
+                return pa.array(list(values.choices), pa.string()).take(values.codes)
+            return pa.array(values)
 
         if not columns:
             return nw.from_native(keys).clone().to_native()
@@ -212,6 +219,7 @@ def _without_views(table: pa.Table) -> pa.Table:
 
 
 def to_pandas(table: pa.Table) -> Any:
+    """An Arrow table as one of pandas, with its periods and large integers intact."""
     import pandas as pd
 
     frame = table.to_pandas(date_as_object=False, ignore_metadata=True)

@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Groups(NamedTuple):
 
 
 def nulls_last(codes: np.ndarray, count: int) -> Labels:
+    """Labels in which the code −1 has become one more, after all the others."""
     if len(codes) and codes.min() < 0:
         return Labels(np.where(codes < 0, count, codes), count + 1)
     return Labels(codes, count)
@@ -68,6 +69,7 @@ def compacted(labels: Labels) -> Groups:
 
 
 def groups_of(frame: Frame, by: Sequence[str]) -> Groups:
+    """The groups of the rows that agree in the `by` columns. Without any, all rows are one group."""
     if not by:
         return Groups(Labels(np.zeros(len(frame), np.int32), 1), np.array([len(frame)]), np.zeros(1, np.intp))
     return compacted(combined([labels_of(name, frame.column(name)) for name in by]))
@@ -105,7 +107,7 @@ def find_among(parts: Sequence[tuple[np.ndarray, np.ndarray, int]]) -> np.ndarra
     return found[codes[known_rows:]]
 
 
-def key_text(value: Any) -> str:
+def key_text(value: object) -> str:
     """A key, as a reader would write it."""
     # pandas.NA cannot be compared, and NaN and NaT differ from themselves.
     if value is None or type(value).__name__ == "NAType" or value != value:

@@ -71,15 +71,18 @@ class Timeline:
 
     @property
     def is_declared(self) -> bool:
+        """Whether the call named a time, or a unit that differs from the groups."""
         return self.request.time is not None or not self.units_are_groups
 
     @property
     def units_are_groups(self) -> bool:
+        """Whether each fit's rows are those of one unit."""
         request = self.request
         return set(request.unit) == set(request.by) and request.time not in request.by
 
     @cached_property
     def times(self) -> Times | None:
+        """The time of each row, or None if no column was named as the time."""
         return None if self.request.time is None else times.as_times(self.request.time, self.frame)
 
     @cached_property
@@ -88,9 +91,11 @@ class Timeline:
 
     @property
     def periods(self) -> Labels | None:
+        """The place of each row's time among the distinct ones, or None without a time."""
         return self._calendar[0]
 
     def has_one_row_in_a_fit(self, names: Collection[str]) -> bool:
+        """Whether the fits are periods, and these columns identify a unit."""
         return self.request.time in self.request.by and set(self.request.unit) <= set(names)
 
     def units(self, frames: Sequence[Frame]) -> Labels:
@@ -117,6 +122,7 @@ class Timeline:
         )
 
     def panel(self, asker: str) -> Panel:
+        """The rows by unit and time. If they have no one order, the refusal names the expression that asked."""
         if self._panel is not None:
             return self._panel
         if self.request.time in self.request.unit:
@@ -168,6 +174,7 @@ class Timeline:
         return self._panel if self._panel and self.units_are_groups else in_order(self.groups, self.periods)
 
     def by_unit_and_time(self) -> Panel:
+        """Each group's rows together, by unit and time, so that shuffling the table changes nothing."""
         if self.units_are_groups:
             return self.by_time()
         units = [keys.labels_of(name, self.frame.column(name)) for name in self.request.unit]

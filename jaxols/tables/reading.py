@@ -1,7 +1,5 @@
 """The values that a request needs from one table, and which of its rows are usable."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxols.formulas import columns
@@ -15,6 +13,7 @@ from jaxols.tables.panels import Timeline
 
 
 def read_weights(name: str, frame: Frame) -> np.ndarray:
+    """A column of weights as floats. Negative ones are refused."""
     numbers = columns.as_numbers(name, frame.column(name), "weights")
     if numbers.ticks is not None:
         raise TypeError(f"column {quoted(name)} holds times, but weights must be numbers")
@@ -40,7 +39,7 @@ def read(timeline: Timeline, use: Use, learnt: Learnt) -> Values:
     request, frame = timeline.request, timeline.frame
     rows, wanted = Rows(frame, timeline.groups, timeline, use, learnt), request.formula.responses
     without_time = _without_time(timeline)
-    responses: Any = None
+    responses: np.ndarray | list[columns.Numbers] | None = None
     if len(wanted) > 1 and all(factor.node is None for factor in wanted):
         responses = frame.floats([factor.name for factor in wanted])
     if responses is None:

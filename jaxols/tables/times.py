@@ -58,6 +58,7 @@ def _from_numbers(name: str, column: Raw) -> Times:
 
 
 def as_times(name: str, frame: Frame) -> Times:
+    """A column as times. Text whose order in time is not known is refused."""
     column = frame.column(name)
     if columns.is_text(column):
         return _from_levels(name, columns.as_levels(name, column), frame.is_ordered(name))

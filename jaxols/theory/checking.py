@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxols.arrays import inputs
 from jaxols.runtime.chunks import spans
@@ -16,14 +16,16 @@ from jaxols.theory.notation import batch_shape, numbers
 from jaxols.theory.report import Report
 
 
-def on_host(**arrays: Any) -> dict[str, np.ndarray]:
+def on_host(**arrays: ArrayLike | None) -> dict[str, np.ndarray]:
+    """The arrays that are not None, as NumPy's. Traced ones are refused."""
     if is_traced(arrays):
         raise TypeError("a check reads the values of its data, so it cannot run under jit, vmap or grad")
     found = numbers({name: value for name, value in arrays.items() if value is not None})
     return {name: np.asarray(array) for name, array in found.items()}
 
 
-def on_device_of(X: Any) -> AbstractContextManager[Any]:
+def on_device_of(X: ArrayLike) -> AbstractContextManager[object]:
+    """A context in which work runs on the device that holds `X`, if one does."""
     if isinstance(X, jax.Array) and not is_traced(X):
         return jax.default_device(X.addressable_shards[0].device)
     return nullcontext()

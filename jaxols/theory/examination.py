@@ -91,6 +91,7 @@ class Examination:
         ]
 
     def chunk_length(self, fits: int, rows: int) -> int:
+        """How many fits of so many rows to examine at a time."""
         return chunks.chunk_length(max(fits, _LEAST_FITS), 8 * (rows + self._terms) * (self._terms + 1))
 
     def add(
@@ -116,4 +117,5 @@ class Examination:
         self._tally.add(fits, gaps, ~aliased.all(1) & ~np.isinf(reference).any(1), aliased.any(1))
 
     def report(self, label: Callable[[int], str]) -> Report:
+        """The verdicts on all the fits so far. `label` names a fit."""
         return self._tally.report(self._terms, self._precision.name, label)

@@ -11,6 +11,8 @@ from jaxols.theory.problem import Problem
 
 
 class Gap(NamedTuple):
+    """How far apart an identity's two sides are in one fit, and how far rounding could put them."""
+
     error: Array
     tolerance: Array
     applies: Array = True

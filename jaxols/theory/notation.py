@@ -46,16 +46,18 @@ def batch_shape(arrays: dict[str, Array]) -> tuple[int, ...]:
         for axis, size in zip(axes, array.shape[array.ndim - len(axes) :], strict=True):
             expected, source = sizes.setdefault(axis, (size, name))
             if size != expected:
-                hint = "; X is the whole design, and no intercept is added" * (axis == "k" and "X" in arrays)
+                hint = "; X is the whole design, and no intercept is added" if axis == "k" and "X" in arrays else ""
                 raise ValueError(f"{wrong}: {source} {arrays[source].shape} has {axis} = {expected}{hint}")
     return inputs.batch_shape(**leading)
 
 
 def is_narrow(array: Array) -> bool:
+    """Whether it holds floats of fewer than 64 bits."""
     return meanings.is_narrow_float(array.dtype)
 
 
 def is_single(*arrays: Array) -> bool:
+    """Whether the arrays' types ask for no more than float32's accuracy."""
     return meanings.is_single([array.dtype for array in arrays])
 
 

@@ -21,6 +21,8 @@ class Case(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """One fit, with all that the identities share worked out."""
+
     X: Array
     y: Array
     coef: Array
@@ -47,6 +49,7 @@ def _last_varying_column(X: Array, used: Array) -> Array:
 
 
 def pose(case: Case, working_eps: Array, coef_eps: Array) -> Problem:
+    """The problem for one fit, whose tolerances follow from the two precisions."""
     terms = len(case.coef)
     aliased = jnp.isnan(case.reference)
     # An aliased column moves to a row of its own, where it affects nothing and its coefficient is 0.

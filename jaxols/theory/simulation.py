@@ -57,6 +57,7 @@ def _estimates(X: np.ndarray, y: Array, beta: np.ndarray) -> Draws:
 
 
 def checked_model(X: Array, beta: Array, sigma: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """The model of a simulation on the host, or an error that says what is wrong with it."""
     arrays = on_host(X=X, beta=beta, sigma=sigma)
     if batch_shape(arrays):
         raise ValueError("a simulation takes one model: X (n, k), beta (k,) and a number sigma")

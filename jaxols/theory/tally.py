@@ -13,6 +13,8 @@ _BOUNDED = 1.0  # past this, the first-order bounds do not hold, and a larger er
 
 
 class Tally:
+    """Counts the verdicts on each identity, and remembers its worst fit."""
+
     def __init__(self) -> None:
         self._fits = self._skipped = self._collinear = 0
         self._counts = np.zeros((len(IDENTITIES), 3), int)
@@ -37,6 +39,7 @@ class Tally:
                 self._worst[j] = (priority[i, j], share[i, j], gaps.error[i, j], gaps.tolerance[i, j], fits[i])
 
     def report(self, terms: int, precision: str, label: Callable[[int], str]) -> Report:
+        """The verdicts so far. `label` names a fit."""
         checks = tuple(
             Check(
                 name, float(error), float(tolerance), label(int(fit)) if counts.any() else "", *counts.tolist()

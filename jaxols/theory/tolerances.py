@@ -15,17 +15,22 @@ _ONE_PASS_GROWTH = 1e3
 
 
 class Rounding(NamedTuple):
+    """The relative errors that a fit's arithmetic is allowed."""
+
     arithmetic: Array  # relative error of a sum over the rows, in the working precision
     coef: Array  # relative error allowed to the solver that gave β̂, in its own precision
 
     @classmethod
     def of(cls, rows: Array, terms: int, working_eps: Array, coef_eps: Array) -> "Rounding":
+        """The allowances for a fit of this size."""
         # Not √rows: repeated values, as in a constant or a dummy, all round the same way.
         arithmetic = working_eps * (rows + 16 * (terms + 1))
         return cls(arithmetic, arithmetic + 8 * coef_eps)
 
 
 class Tolerances(NamedTuple):
+    """The largest relative gap that rounding could leave in each kind of result."""
+
     algebra: Array  # two ways to compute a product
     algebra_at_fit: Array  # the same, with the cancellation in Xβ̂
     stationary: Array  # Xᵀe
@@ -35,10 +40,12 @@ class Tolerances(NamedTuple):
 
 
 def nonzero(size: Array) -> Array:
+    """The size, or 1 in place of 0, to divide by."""
     return jnp.where(size == 0, 1, size)
 
 
 def inverse_factor(R: Array) -> Array:
+    """The inverse of a triangular R."""
     return solve_triangular(R, jnp.eye(len(R), dtype=R.dtype))
 
 
@@ -53,6 +60,7 @@ def magnitude(beta: Array, X: Array, y: Array) -> Array:
 
 
 def for_fit(rounding: Rounding, kappa: Array, beta: Array, X: Array, y: Array) -> Tolerances:
+    """The tolerances for one fit, whose design has the condition number `kappa`."""
     size = magnitude(beta, X, y)
     cancellation = size / nonzero(jnp.linalg.norm(y))
     sensitivity = 1 + kappa * jnp.linalg.norm(y - X @ beta) / size

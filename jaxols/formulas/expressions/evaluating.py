@@ -20,6 +20,7 @@ from jaxols.messages import printable, quoted
 
 
 def failure(text: str, error: Exception) -> ValueError:
+    """The error for an expression whose evaluation raised another."""
     reason = printable(f"{type(error).__name__}: {error}")
     return ValueError(f"cannot evaluate {quoted(text)} in the formula: {reason}")
 
@@ -53,6 +54,7 @@ def _categorical(factor: Factor, node: Categorised, rows: Rows) -> Categorical:
 
 
 def evaluate_factor(factor: Factor, node: Node, rows: Rows, was_categorical: bool | None) -> Numeric | Categorical:
+    """The values of a factor that is an expression, whose tree is `node`."""
     node = node.prepared(rows)
     if isinstance(node, Categorised):
         return _categorical(factor, node, rows)

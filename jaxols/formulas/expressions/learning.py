@@ -69,16 +69,20 @@ class Learner(WithSettings):
         raise NotImplementedError
 
     def numbers(self, rows: Rows) -> np.ndarray:
+        """Its input as floats."""
         return series.floats(self.inputs[0].column(rows))
 
 
 class Moments(NamedTuple):
+    """What `center` and `scale` learn of a column's finite values."""
+
     count: int  # type: ignore[assignment]
     mean: float
     squares: float  # about the mean
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Moments":
+        """The moments of the finite ones among some values."""
         finite = np.isfinite(values)
         values = values if finite.all() else values[finite]
         mean = values.mean() if len(values) else 0.0
@@ -86,14 +90,17 @@ class Moments(NamedTuple):
 
 
 def centre_settings() -> tuple[Any, Any, float]:
+    """The centre, scale and ddof that center(x) stands for."""
     return True, False, 1
 
 
 def scale_settings(center: Any = True, scale: Any = True, ddof: float = 1) -> tuple[Any, Any, float]:
+    """The centre, scale and ddof that the arguments of scale(x, ...) stand for."""
     return center, scale, ddof
 
 
 def standardize_settings(center: Any = True, rescale: Any = True, ddof: float = 0) -> tuple[Any, Any, float]:
+    """The centre, scale and ddof that the arguments of standardize(x, ...) stand for."""
     return center, rescale, ddof
 
 

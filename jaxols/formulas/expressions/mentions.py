@@ -64,12 +64,15 @@ _RUNNING = frozenset(
 
 
 class Mentions(NamedTuple):
+    """The names and kinds of operation in some code."""
+
     names: frozenset[str]
     compares: bool
     uses_scipy: bool
 
     @property
     def handles_missing(self) -> bool:
+        """Whether it names a function that is about missing values."""
         return not _ABOUT_MISSING.isdisjoint(self.names) or any(n.startswith("nan") and n != "nan" for n in self.names)
 
     @property
@@ -79,10 +82,12 @@ class Mentions(NamedTuple):
 
     @property
     def sorts(self) -> bool:
+        """Whether it names a function that ranks rows."""
         return not _SORTING.isdisjoint(self.names)
 
     @property
     def runs(self) -> bool:
+        """Whether it names a function that runs along rows."""
         return not _RUNNING.isdisjoint(self.names)
 
 
@@ -111,6 +116,7 @@ def _reached(code: types.CodeType, variables: Mapping[str, Any], seen: set[types
 
 
 def mentions_of(text: str, variables: Mapping[str, Any]) -> Mentions:
+    """What the code in `text` mentions, with the caller's functions among its `variables`."""
     reached = list(_reached(compile(text, "formula", "eval"), variables, set()))
     codes = [found for found in reached if isinstance(found, types.CodeType)]
     names = {name for code in codes for name in code.co_names} | {getattr(found, "__name__", "") for found in reached}

@@ -19,6 +19,8 @@ from jaxols.messages import quoted
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """An expression, or a part of one."""
+
     text: str  # for messages, and as the key of what the node learns
     inputs: tuple["Node", ...] = field(default=(), kw_only=True)
     reach: Reach = field(default=Reach.OWN_ROW, kw_only=True)  # its own, beyond that of its inputs
@@ -33,6 +35,7 @@ class Node:
         return self
 
     def value(self, rows: Rows) -> Value:
+        """Its value in each row, or a refusal if the rows' use rules out its reach."""
         reaches.check(rows.use, self.text, self.reach)
         return self.compute(rows)
 
@@ -44,12 +47,14 @@ class Node:
         return found if isinstance(found, pd.Series) else series.from_result(found, len(rows))
 
     def walk(self) -> Iterator["Node"]:
+        """This node and all below it."""
         yield self
         for node in self.inputs:
             yield from node.walk()
 
     @property
     def whole_reach(self) -> Reach:
+        """Its reach together with that of all its inputs."""
         return reduce(or_, (node.reach for node in self.walk()))
 
     @property
@@ -60,6 +65,8 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Constant(Node):
+    """A part that reads no column, and so was evaluated at once."""
+
     constant: Any
 
     def compute(self, rows: Rows) -> Value:
@@ -68,6 +75,8 @@ class Constant(Node):
 
 @dataclass(frozen=True, eq=False)
 class Column(Node):
+    """A column of the table."""
+
     name: str
 
     def compute(self, rows: Rows) -> Value:

@@ -39,6 +39,7 @@ class Opaque(Node):
     is_opaque = True
 
     def call(self, inputs: Sequence[Any]) -> Any:
+        """What the code gives for these values of its inputs."""
         names = {f"_{i}": value.copy() for i, value in enumerate(inputs)}  # the code may write to them
         for name, node in zip(names, self.inputs, strict=True):
             if node.is_summary:

@@ -18,16 +18,19 @@ _CROWD = 400  # copies of one row, among which another is far out
 
 
 def columns_of(value: Value) -> list[pd.Series]:
+    """The one or several columns of a value."""
     return list(value.fields.values()) if isinstance(value, Matrix) else [value]
 
 
 def mapped(value: Value, function: Callable[[pd.Series], Any]) -> Value:
+    """A value with `function` applied to each of its columns."""
     if isinstance(value, Matrix):
         return value._replace(fields={name: function(column) for name, column in value.fields.items()})
     return function(value)
 
 
 def at(inputs: Inputs, rows: Selection) -> Inputs:
+    """The inputs at some rows."""
     return [v[rows] if isinstance(v, np.ndarray) else v.iloc[rows].reset_index(drop=True) for v in inputs]
 
 
@@ -94,6 +97,7 @@ def reach_of(run: Run, inputs: Inputs, whole: Value) -> Reach:
 
 
 def depends_on_order(run: Run, inputs: Inputs, whole: Value) -> bool:
+    """Whether shuffling the rows changes the value in any of them."""
     shuffled = np.random.default_rng(0).permutation(len(inputs[0]))
     return not agree(_value_at(whole, shuffled), run(at(inputs, shuffled)), _rounding_of(whole))
 

@@ -72,6 +72,7 @@ class Expression(ast.NodeTransformer):
         return _ALIAS.sub(lambda match: self._spelt.get(match[0], match[0]), ast.unparse(tree))
 
     def resolve(self, context: Mapping[str, object]) -> None:
+        """Replace each name in the tree by an alias, looking for the caller's own in `context`."""
         self._context = context
         self.tree = self.visit(self.tree)
 

@@ -32,6 +32,7 @@ Value: TypeAlias = Operand | Matrix
 
 
 def from_column(name: str, column: Raw) -> pd.Series:
+    """A table's column as the Series that expressions compute with."""
     if columns.is_text(column):
         codes, labels, ordered = columns.as_levels(name, column)
         return pd.Series(pd.Categorical.from_codes(codes, pd.Index(labels.to_pylist()), ordered, validate=False))
