@@ -34,9 +34,9 @@ def tile_side() -> int:
     return 2**10 if platform() == "cpu" else 2**13
 
 
-def rounded_up(count: int) -> int:
-    """One of a few lengths, so that new sizes seldom recompile. Beyond 512 it adds at most an eighth."""
-    step = max(64, 1 << max(0, count.bit_length() - 4))
+def rounded_up(count: int, least_step: int = 16) -> int:
+    """One of a few lengths, so that new sizes seldom recompile. Beyond 128 it adds at most an eighth."""
+    step = max(least_step, 1 << max(0, count.bit_length() - 4))
     return max(1, ceil_div(count, step)) * step
 
 
@@ -44,7 +44,7 @@ def block_width(count: int, rows: int) -> int:
     """How many of `count` responses go into one product, padding included."""
     most = min(tile_side(), max(16, _BLOCK_BYTES // (8 * rows)))
     count = ceil_div(count, ceil_div(count, most))
-    return next((width for width in (1, 4, 16) if count <= width), rounded_up(count))
+    return next((width for width in (1, 4, 16) if count <= width), rounded_up(count, 64))
 
 
 def staged(values: np.ndarray, index: np.ndarray, width: int) -> np.ndarray:

@@ -111,7 +111,7 @@ class _Pattern:
         length = max(16, min(most, 512) // 16 * 16)
         length = 16 * ceil_div(count, 16 * ceil_div(count, length))
         for span in chunks.spans(count, length):
-            table = np.full((length, padded), padded - 1, self.table.dtype if self.table.itemsize == 1 else np.int32)
+            table = np.zeros((length, padded), self.table.dtype)  # the residuals are 0 in the padding
             table[: span.stop - span.start, :rows] = self.table[span]
             yield table, np.arange(length) < span.stop - span.start
 

@@ -76,12 +76,13 @@ def _whole_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
     products = sum(digit * worth for digit, worth in zip(digits, probes.worth, strict=True))
 
     def square(lines: Array) -> Array:
-        lines = lines if probes.used is None else materialise(lines * probes.used)
+        lines = lines if probes.used is None else lines * probes.used
         # float32 sums so many squares of int8 exactly, and faster than int32 does.
-        pieces = lines.reshape(len(lines), -1, math.gcd(lines.shape[1], 2**10)).astype(np.float32)
-        return (pieces * pieces).sum(2).astype(float).sum(1)
+        rows = lines.shape[1]
+        pieces = materialise(lines.astype(np.float32)).reshape(-1, rows if rows <= 2**10 else math.gcd(rows, 2**10))
+        return materialise((pieces * pieces).sum(1)).reshape(len(lines), -1).astype(float).sum(1)
 
-    return products, square(values) if probes.used is None else by_lines(square, values), jnp.zeros(len(values))
+    return products, by_lines(square, values), jnp.zeros(len(values))
 
 
 def profile(values: Array, probes: Probes) -> Profile:

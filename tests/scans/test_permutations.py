@@ -82,6 +82,14 @@ def test_permute_against_every_rearrangement(rng, case):
     close(found.p_adjusted, (t[:, 1:].max(0) >= least).mean(1), 0, atol=0.013)
 
 
+@pytest.mark.parametrize("flips", [False, True])
+def test_more_rows_and_permutations_than_one_product_takes(rng, flips):
+    X, Y = rng.normal(size=(300, 3)), rng.normal(size=(40, 300))
+    found = permuted(X, Y, term=1, permutations=1100, flip_signs=flips)
+    rearrange = replayed(shuffles.draw(1100, 0, used := np.ones(300, bool), None, flips), used)
+    close(found, p_values(np.array([refitted(np.c_[np.ones(300), X], y, 1, rearrange) for y in Y])), 1e-12)
+
+
 def test_a_mean_without_other_terms(rng):
     Y = rng.normal(0.5, size=(40, 8))
     found = permuted(np.zeros((8, 0)), Y, term=0, permutations=20_000)
