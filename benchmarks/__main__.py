@@ -11,7 +11,22 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares 
 import jax
 import numpy as np
 
-from benchmarks import awkward, cpu, effects, files, gpu, measuring, panels, processes, survey, switches
+from benchmarks import (
+    awkward,
+    cpu,
+    effects,
+    files,
+    gpu,
+    matrices,
+    measuring,
+    panels,
+    processes,
+    results,
+    scans,
+    survey,
+    switches,
+    windows,
+)
 
 ON_CPU = [
     cpu.dense,
@@ -19,16 +34,23 @@ ON_CPU = [
     cpu.robust,
     cpu.gradient,
     cpu.rolling,
+    windows.windows,
     awkward.awkward,
     cpu.responses,
     panels.panels,
     effects.effects,
+    scans.scans,
+    scans.scan_one,
+    scans.scan_gaps,
+    scans.permutations,
+    matrices.matrices,
+    results.results,
     processes.startup,
     processes.streaming,
     files.files,
 ]
 ON_CPU += [survey.arrays, survey.tables, survey.untidy, survey.features, survey.scaling, switches.switches]
-ON_GPU = [gpu.gpu, gpu.gpu_responses, gpu.gpu_from_host]
+ON_GPU = [gpu.gpu, gpu.gpu_responses, gpu.gpu_from_host, scans.gpu_scans]
 SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
 
 
