@@ -10,25 +10,8 @@ from helpers import ROOT
 import jaxols
 
 FROM_THE_TOP = [
-    "__main__",
-    "cli",
-    "api",
-    "results",
-    "cubes",
-    "tables",
-    "formulas",
-    "files",
-    "theory",
-    "scans",
-    "estimators",
-    "arrays",
-    "pipeline",
-    "layouts",
-    "inference",
-    "solver",
-    "distributions",
-    "runtime",
-    "messages",
+    *("__main__", "cli", "theory", "api", "results", "cubes", "tables", "formulas", "files", "scans", "estimators"),
+    *("arrays", "pipeline", "layouts", "inference", "solver", "distributions", "runtime", "messages"),
 ]
 
 

@@ -46,6 +46,8 @@ def fama_macbeth(
     >>> fama_macbeth("ret ~ beta", data, time="month").coef.round(2).tolist()
     [0.83, 1.0]
     """
+    if isinstance(lags, str):
+        raise ValueError(f"lags must be a whole number, which all the premia share, not {lags!r}")
     errors = covariance.errors_of(HAC(lags))
     check_min_obs(min_obs)
     groups = [] if by is None else list(by if isinstance(by, list | tuple) else [cast(str, by)])

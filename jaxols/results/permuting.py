@@ -69,6 +69,12 @@ def _position(term: Any, names: Sequence[Any], terms: int) -> int:
     raise ValueError(f"term must be {known}a position in coef, from 0 to {terms - 1}, not {quoted(term)}")
 
 
+def _term_names(columns: Sequence[Any] | None, intercept: bool) -> list[Any]:
+    if not columns:
+        return []
+    return ["Intercept", *columns] if intercept else list(columns)
+
+
 def _flips(design: Design, blocks: np.ndarray | None, asked: bool | None) -> bool:
     """Whether signs are flipped. Permutations cannot test a term that they leave as it is."""
     column = design.columns[design.weights > 0, design.term]
@@ -126,7 +132,7 @@ def of_arrays(
         raise ValueError("permute is for many responses that share one design: X must be (n, p), and weights (n,)")
     if np.prod(data.shape) != len(coef):
         raise ValueError(f"permute needs the data that was fitted, but y has the batch {data.shape}")
-    term = _position(term, ["Intercept"] * intercept + list(names) if names else [], coef.shape[1])
+    term = _position(term, _term_names(names, intercept), coef.shape[1])
     codes = shuffles.block_codes(blocks, rows, [LabelledAxes("X", data.X.axes[-2:-1], (rows,))])
     X = Given("X", tuple(part.map(lambda array: array.reshape(array.shape[-2:])) for part in data.X.parts))
     X, Y = conversion.as_floats(X, data.y, intercept and term != 0)
@@ -169,7 +175,7 @@ def of_table(table: "Table", fitted: Fitted, term: Any, blocks: Any, options: Op
         raise ValueError("permute is for responses that share their weights, but these have a matrix of them")
     if not isinstance(table, InMemory):
         raise ValueError("permute needs the rows in memory, but this table was read in parts: load it and fit again")
-    source, spec, count = table.design, table.spec, len(table.design.responses)
+    source, spec = table.design, table.spec
     term = _position(term, table.coding.terms, len(table.coding.terms))
     codes, coef = _blocks_of(table, blocks), np.asarray(fitted.estimates.coef).T
     if term == 0 and spec.intercept and table.origins:
@@ -181,7 +187,9 @@ def of_table(table: "Table", fitted: Fitted, term: Any, blocks: Any, options: Op
             source.fill_regressors(rows, X)
             Y = source.responses if len(rows) == source.rows else source.responses.take(rows, 1)
             weights = None if source.weights is None else source.weights[rows]
-            design = _design(X.T, Y, weights, spec.intercept, term, coef[group * count : (group + 1) * count])
+            design = _design(
+                X.T, Y, weights, spec.intercept, term, coef[source.stacking.fits_of(np.array([group]))[:, 0]]
+            )
             own = None if codes is None else codes[rows]
             parts.append(_tested(design, own, options, lambda share: advance(share / table.group_count))[0])
     result, error = (

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from jaxols.scans import devices, screening
 from jaxols.scans.basis import Basis, basis_of, by_pattern, incomplete_lines, residuals, usable_weights
 from jaxols.scans.profiles import Probes, probes_of
 from jaxols.scans.screening import Coarse, Gaps
-
-if TYPE_CHECKING:
-    from jaxols.results.array_fit import Fit
 
 FEW = 4
 """So many responses are multiplied with the predictors while those are first read, with no screen."""
@@ -27,13 +24,24 @@ _MOSTLY_PRESENT = 0.3  # if a response lacks more of its rows, the screen's boun
 _FEW_PATTERNS = 8
 
 
+class Solved(Protocol):
+    """What a scan reads of the solver's fits."""
+
+    coef: Array
+    std_error: Array
+    nobs: Array
+    df_resid: Array
+    sigma: Array
+    r2: Array
+
+
 class Model(NamedTuple):
     """What every fit of a scan shares."""
 
     covariates: np.ndarray  # (rows, c)
     weights: np.ndarray | None
     rounding: float  # relative, of the covariates as they were given
-    solver: Callable[..., "Fit"]  # `ols`
+    solver: Callable[..., Solved]  # `ols`
 
     def basis(self, weights: np.ndarray) -> Basis:
         """The basis of the intercept and those covariates that the solver keeps, with these `weights`."""

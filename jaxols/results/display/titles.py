@@ -71,7 +71,7 @@ def _automatic_lags(fit: Labelled) -> str:
 
 
 def _clusters(fit: Labelled) -> str:
-    counts = fit.df_test[fit.nobs > 0] + 1
+    counts = fit.df_test[fit.rank > 0] + 1
     if not len(counts):
         return ""
     extent = _range(counts, "cluster")
