@@ -27,12 +27,18 @@ _FEW_PATTERNS = 8
 class Solved(Protocol):
     """What a scan reads of the solver's fits."""
 
-    coef: Array
-    std_error: Array
-    nobs: Array
-    df_resid: Array
-    sigma: Array
-    r2: Array
+    @property
+    def coef(self) -> Array: ...
+    @property
+    def std_error(self) -> Array: ...
+    @property
+    def nobs(self) -> Array: ...
+    @property
+    def df_resid(self) -> Array: ...
+    @property
+    def sigma(self) -> Array: ...
+    @property
+    def r2(self) -> Array: ...
 
 
 class Model(NamedTuple):

@@ -82,3 +82,8 @@ def test_no_rows(returns, by):
     premia = jaxols.fama_macbeth("ret ~ x + z", returns[:0], "month", by=by)
     assert premia.tidy().coef.isna().all() and premia.test("x", "z").f_value.isna().all()
     assert "0 periods" in repr(premia) and not premia.glance().n_periods.any()
+
+
+def test_premia_share_their_lags(returns):
+    with pytest.raises(ValueError, match="lags must be a whole number"):
+        jaxols.fama_macbeth("ret ~ beta", returns, time="month", lags="auto")
