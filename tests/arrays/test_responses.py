@@ -8,7 +8,6 @@ import pytest
 from helpers import close, exact_fit, statsmodels_fit
 
 import jaxols
-from jaxols.runtime.intake import containers
 
 
 @pytest.mark.parametrize(("rows", "regressors"), [(60, 3), (60, 14), (9000, 3)])
@@ -78,8 +77,8 @@ def test_the_design_is_not_copied_for_each_response(rng):
 
 
 @pytest.mark.parametrize("missing", [0, 0.001, 0.05])
-def test_on_a_device(rng, x64, monkeypatch, missing):
-    monkeypatch.setattr(containers, "_is_on_host", lambda array: False)
+def test_on_a_device(rng, x64, pretend, missing):
+    pretend("gpu")
     X, Y = rng.normal(size=(40, 2)), rng.normal(size=(2, 300, 40))
     Y[rng.uniform(size=Y.shape) < missing], Y[1, 5, 3] = np.nan, np.nan if missing else 0
     fit = jaxols.ols(*jax.device_put((X, Y)))

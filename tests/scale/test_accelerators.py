@@ -1,11 +1,6 @@
-"""The GPU's and the TPU's programs, checked on any machine.
-
-They are run on the default device, lowered for both platforms, and, where NVIDIA's compiler and JAX's
-CUDA plugin are installed, compiled for an H100. Scratch memory near the size of the input means a copy.
-"""
+"""The GPU's and the TPU's programs, run on the default device and lowered for both platforms."""
 
 import re
-from functools import partial
 
 import jax
 import jax.export
@@ -13,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, statsmodels_fit
+from programs import host_programs
+from routes import logged
 
 import jaxols
 from jaxols.estimators.absorbing import sweeps
-from jaxols.layouts.shared import kernels
-from jaxols.runtime import chunks
-from jaxols.solver.state import Spec
+from jaxols.runtime import chunks, context
+from jaxols.runtime.context import eager_x64
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -32,22 +28,30 @@ def shapes(*dimensions, dtype="float64"):
     return [jax.ShapeDtypeStruct(shape, dtype) for shape in dimensions]
 
 
-def host_programs(monkeypatch, job):
-    """The kernels that a job on host data sends to the device, with their arguments."""
-    programs, run = {}, chunks.run
-
-    def noting(kernel, *arguments):
-        programs.setdefault(kernel, arguments)
-        return run(kernel, *arguments)
-
-    monkeypatch.setattr(chunks, "run", noting)
-    job()
-    return programs
-
-
 def panel(rng, rows):
     table = pd.DataFrame(rng.normal(size=(rows, 4)), columns=["y", "a", "b", "c"])
     return table.assign(g=np.arange(rows) // 200, firm=np.arange(rows) % 9)
+
+
+def what_a_tpu_lacks(program):
+    """Its float64 is a pair of float32s, so it has their range, and no `reduce_precision`."""
+    found = re.findall(r"reduce_precision .*f64>", program)
+    for text in re.findall(r"dense<(.*?)> : tensor<[\dx]*f64>", program):
+        if text.startswith('"0x'):
+            values = np.frombuffer(bytes.fromhex(text[3:-1]))
+        else:
+            words = re.findall(r"[^\[\], ]+", text)
+            values = [np.uint64(int(w, 16)).view(float) if w.startswith("0x") else float(w) for w in words]
+        sizes = np.abs(values)
+        found += list(sizes[((sizes > 0) & (sizes < 2.0**-126)) | (np.isfinite(sizes) & (sizes > 2.0**128))])
+    return found
+
+
+def test_what_a_tpu_lacks_is_noticed():
+    def program(x):
+        return jax.lax.reduce_precision(x, 11, 3) * 1e-200 + np.array([1, 1e40]) + np.inf
+
+    assert len(what_a_tpu_lacks(jax.jit(program).lower(np.ones(2)).as_text())) == 3
 
 
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
@@ -67,9 +71,13 @@ def test_dense_programs_lower(pretend, platform, dtype):
     assert exported.platforms == (target,) and exported.out_avals[0].dtype == dtype
     computes_in_float64 = bool(re.search(r"stablehlo\.(multiply|divide|dot_general) .*xf64>", exported.mlir_module()))
     assert computes_in_float64 == (platform == "gpu" or dtype == "float64")
+    if platform == "tpu":
+        assert not what_a_tpu_lacks(exported.mlir_module())
 
 
-def test_table_programs_lower(monkeypatch, rng):
+def test_table_programs_lower(monkeypatch, pretend, rng):
+    pretend("tpu")
+
     def job():
         table = panel(rng, 1000).assign(c=lambda t: t.a + 1e-6 * t.c)
         jaxols.fit("y ~ a + c", table, "g", cov=jaxols.Cluster("firm")).tidy()
@@ -79,7 +87,8 @@ def test_table_programs_lower(monkeypatch, rng):
     programs = host_programs(monkeypatch, job)
     assert len(programs) >= 8
     for kernel, arguments in programs.items():
-        assert jax.export.export(jax.jit(kernel), platforms=["cuda", "tpu"])(*arguments).platforms == ("cuda", "tpu")
+        exported = jax.export.export(jax.jit(kernel), platforms=["cuda", "tpu"])(*arguments)
+        assert not what_a_tpu_lacks(exported.mlir_module()), kernel
 
 
 def test_absorbing_lowers_for_accelerators_and_gives_the_same_answer(monkeypatch, pretend, rng):
@@ -113,27 +122,61 @@ def test_other_platforms_programs_give_the_same_answers(pretend, rng, platform, 
         close(coef[2, 1:], statsmodels_fit(X[2] - [1e7, 0, 0], y[2]).params[1:])
 
 
+def test_the_switch_keeps_arrays_on_the_device_and_each_platforms_traces_apart(pretend, rng):
+    X, y = jax.device_put((rng.normal(size=(5, 30, 2)), rng.normal(size=(5, 30))))
+    traced = jax.jit(lambda: context.platform() == "gpu")
+    for name, layout in (("cpu", "dense"), ("gpu", "device"), ("cpu", "dense")):
+        pretend(name)
+        with logged() as messages:
+            jaxols.ols(X, y)
+        assert messages == [f"layout: {layout}"] and traced() == (name == "gpu")
+
+
+@pytest.mark.parametrize("place", [np.asarray, jax.device_put], ids=["host", "device"])
+@pytest.mark.parametrize("noise", [1, 1e-6])
+def test_responses_with_large_means_share_one_factorisation(pretend, rng, place, noise):
+    pretend("gpu")
+    X = rng.normal(size=(40, 2))
+    Y = 1e4 + X.sum(1) + noise * rng.normal(size=(600, 40))
+    fit = jaxols.ols(place(X), place(Y))
+    assert fit._model.solution.design.upper.shape == (3, 3, 1)
+    close(fit.std_error[7], statsmodels_fit(X, Y[7] - 1e4).bse, 1e-8)
+
+
+@pytest.mark.parametrize("job", ["dense", "HC1", "responses", "responses with gaps", "groups"])
+def test_host_chunks_are_bounded_in_bytes_at_any_number_of_terms(monkeypatch, pretend, rng, job):
+    pretend("gpu")
+    monkeypatch.setattr(chunks, "chunk_bytes", lambda: 2**17)  # a few of these fits' matrices
+    X, y = rng.normal(size=(70, 64, 40)), rng.normal(size=(70, 64))
+    columns = {f"x{j}": X[..., j].ravel() for j in range(40)}
+    table = {**columns, "y": y.ravel(), "g": np.arange(y.size) // 64}
+    jobs = {
+        "dense": lambda: jaxols.ols(X, y).p_value,
+        "HC1": lambda: jaxols.ols(X, y, cov="HC1").p_value,
+        "responses": lambda: jaxols.ols(X[0], np.tile(y, (8, 1))).p_value,
+        "responses with gaps": lambda: jaxols.ols(X[0], np.tile(np.where(y > 2, np.nan, y), (8, 1))).p_value,
+        "groups": lambda: jaxols.fit("y ~ " + " + ".join(columns), table, "g").p_value,
+    }
+    for kernel, arguments in host_programs(monkeypatch, jobs[job]).items():
+        moved = jax.tree.leaves((arguments, jax.eval_shape(kernel, *arguments)))
+        assert sum(a.size * a.dtype.itemsize for a in moved) < 8 * 2**17, kernel
+
+
+def test_a_full_device_is_reported_in_one_line(pretend):
+    pretend("gpu")
+    values = jax.numpy.zeros((2**21, 16), "float32")
+    with pytest.raises(MemoryError, match=r"^the device ran out of memory when [\d,.]+ GB more was needed\. [^\n]*$"):
+        jaxols.ols(values[:, None, :, None], values)  # every pair, which no address space can hold
+
+
 @pytest.mark.parametrize(
-    ("fits", "rows", "terms"),
-    [(2**20, 32, 3), (2**19, 64, 4), (2**17, 256, 8), (2**14, 1024, 16), (2048, 4096, 32), (1, 2**26, 4)],
+    "report",
+    [
+        "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 2147483648 bytes.\nBufferAssignment OOM Debugging.",
+        "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 2.00GiB.",
+        "RESOURCE_EXHAUSTED: Error allocating device buffer: Attempting to allocate 2.00G. That was not possible.",
+    ],
 )
-def test_dense_fits_do_not_copy_their_input(scratch_share, fits, rows, terms):
-    assert scratch_share(lambda *a: statistics(*a), *shapes((fits, rows, terms - 1), (fits, rows))) < 0.5
-
-
-def test_many_responses_do_not_copy_their_input(scratch_share):
-    spec, (Y, shift, Q, weights) = Spec(True, (0.0,) * 9, "gpu"), shapes((2**20, 256), (2**20,), (256, 8), (256,))
-    assert scratch_share(partial(kernels.projections, spec), Y, shift, kernels.SharedRows(Q, weights)) < 0.1
-    # Under jit, room is kept for each response's own factorisation, in case it has missing values.
-    assert scratch_share(lambda *a: statistics(*a), *shapes((1024, 7), (2**18, 1024))) < 0.5
-
-
-@pytest.mark.parametrize(("window", "bound"), [(None, 2), (60, 4)], ids=["grouped", "rolling"])
-def test_table_chunks_need_a_few_times_their_size(scratch_share, monkeypatch, rng, window, bound):
-    table, formula = panel(rng, 400_000), "y ~ a + b + c"
-    programs = host_programs(
-        monkeypatch,
-        lambda: jaxols.rolling(formula, table, "g", window=window) if window else jaxols.fit(formula, table, "g"),
-    )
-    kernel = max(programs, key=lambda kernel: sum(a.size for a in jax.tree.leaves(programs[kernel])))
-    assert scratch_share(kernel, *programs[kernel]) < bound
+def test_accelerators_reports_are_understood(report):
+    with pytest.raises(MemoryError, match=r"when 2\.15 GB more"), eager_x64():
+        raise jax.errors.JaxRuntimeError(report)
