@@ -18,7 +18,7 @@ from jaxols.layouts.sources import Labels
 from jaxols.results.rolling_fit import RollingFit
 from jaxols.results.table_labels import labels_of_windows
 from jaxols.runtime.trees import take_fits
-from jaxols.tables import sources
+from jaxols.tables import matrices, sources
 from jaxols.tables.frames import Data
 from jaxols.tables.in_memory import InMemory
 from jaxols.tables.request import Call, Request, context_or_callers
@@ -74,6 +74,10 @@ def rolling(
     """
     rule = Rule.of(window, min_obs, halflife, lag)
     reports.check_errors(covariance.errors_of(covariance.checked(cov)), rule)
+    if matrices.is_matrix(responses) or matrices.is_matrix(weights):
+        raise TypeError(
+            "rolling takes the names of columns as responses and weights, not a matrix; add it to the table"
+        )
     call = Call(formula, context_or_callers(context), by, weights, cov, time, unit, responses)
     table = sources.load_plain("rolling", data, call, Use.WINDOWS)
     _check_unit(table.request, rule)

@@ -122,6 +122,8 @@ def _fit_on_device(spec: Spec, data: inputs.Data, rule: Rule, errors: Errors) ->
     memory.check_terms(spec.terms)
     assert isinstance(rule.window, int | None)
     X, y, units = exact_floats(data, spec)
+    if any(is_traced(array) and jax.typeof(array).sharding.mesh.explicit_axes for array in (X, y, data.weights)):
+        raise ValueError("under a transform, rolling_ols cannot follow explicit mesh axes; call it in jax.shard_map")
     (X, y, weights), labels = related_rows.labelled_batch(X, y, data, errors)
     # Labels on the host become their ranks, as a program without x64 would cut large ones short.
     labels = [own if on_device(own) else cluster_codes([own])[0].T for own in labels]

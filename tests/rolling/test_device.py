@@ -135,6 +135,13 @@ def test_what_a_trace_cannot_have_is_refused(options, message):
         jax.jit(lambda x: jaxols.rolling_ols(x[:, None], x, **options))(jnp.arange(9.0))
 
 
+def test_explicit_mesh_axes_are_refused_outside_shard_map():
+    mesh = jax.make_mesh((2,), ("series",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")[:2])
+    y = jax.device_put(np.ones((2, 9), np.float32), jax.NamedSharding(mesh, jax.P("series")))
+    with pytest.raises(ValueError, match="shard_map"):
+        jax.jit(lambda y: jaxols.rolling_ols(y[..., None], y))(y)
+
+
 def test_a_traced_window_is_refused_and_no_rows_are_not():
     with pytest.raises(TypeError, match="window must be a Python number"):
         jax.jit(jaxols.rolling_ols)(jnp.ones((9, 1)), jnp.ones(9), 5)

@@ -225,3 +225,8 @@ def test_a_plot_breaks_its_line_at_a_gap_and_not_at_weekends(rng, as_text, group
     (axes,) = fit.plot().axes
     close(axes.lines[0].get_ydata(), np.insert(np.median(fit.coef[:, 1].reshape(groups, -1), 0), 60, np.nan))
     assert len(axes.collections[0].get_paths()) == 2
+
+
+def test_a_matrix_of_responses_is_refused(table):
+    with pytest.raises(TypeError, match="not a matrix"):
+        rolled(table, "~ x", responses=2 * table[["y", "z"]])

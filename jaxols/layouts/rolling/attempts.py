@@ -33,6 +33,7 @@ _MANY_CHUNKS = 32
 _WIDE = 64  # columns, from which a window's matrix costs as much as many of its rows
 _MOST_SCALINGS = 12
 _MOST_BORROWINGS = 6
+_LITTLE_GAIN = 0.9  # the share of its windows that an attempt leaves unsettled
 _FEW_ROWS = 2**16  # refitting so many costs less than starting another attempt
 _SETUP_ROWS = 30  # a refit costs so many rows more than it has
 
@@ -90,8 +91,12 @@ class Attempts:
         attempts = self.further_attempts()
         blocks = self.better_start(attempts) if self.mostly_fails(self.plain, attempts[0].cost) else self.plain
         found = trees.collect(self.from_sums(self.chosen, blocks, self.chosen.ends), self.chosen.count)
-        while attempts and _is_worth_summing(rows, failed := self.failing(found[0]), attempts[0].cost):
+        failed = self.failing(found[0])
+        while attempts and _is_worth_summing(rows, failed, attempts[0].cost):
             self.sum_again(found, attempts.pop(0).blocks(failed), failed)
+            before, failed = len(failed), self.failing(found[0])
+            if self.plain.has_moments and len(failed) > _LITTLE_GAIN * before:
+                break  # their scores are nearly dependent, which no U can mend
         return found
 
     def failing(self, todo: np.ndarray) -> np.ndarray:

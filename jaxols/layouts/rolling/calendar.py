@@ -28,7 +28,8 @@ def _is_monthly(moments: Moments, month: np.ndarray, day: np.ndarray) -> np.ndar
 
 def _shortest_step(values: np.ndarray, steps: int) -> np.ndarray:
     """The least difference within each stretch of `steps` + 1 values."""
-    least, covered = np.diff(values), 1
+    least = np.diff(values)
+    covered = 1
     while covered < steps:
         more = min(covered, steps - covered)
         least = np.minimum(least[:-more], least[more:])
