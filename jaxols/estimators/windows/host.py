@@ -115,6 +115,8 @@ class Roller:
         """Complete the estimates of the windows that had too few rows to be fitted at all."""
         unfitted = np.flatnonzero(found.nobs == 0)
         found.status[unfitted] = Status.TOO_FEW_ROWS
+        if found.own_df is not None:
+            found.own_df[unfitted] = 0
         ends = unfitted if self.shown is None else self.shown[unfitted]
         found.nobs[unfitted[ends >= 0]] = self.rows.counts(ends[ends >= 0]).nobs
         return found

@@ -86,12 +86,12 @@ class Rolling(HostLayout):
 
     def spans(self, index: np.ndarray, copies_rows: bool) -> list[np.ndarray]:
         """The fits at `index`, in parts of a bounded size. That counts their rows only if those are copied."""
-        values = np.full(len(index), self.spec.columns**2)
+        values = self.spec.columns**2
         if copies_rows:
             ends = self.chosen.ends_of(index)
-            values += self.spec.columns * (ends + 1 - self.rows.windows.start[ends])
-        part = (np.cumsum(values) - values) // _SPAN_VALUES
-        return np.split(index, np.flatnonzero(np.diff(part)) + 1) if len(index) else []
+            values += self.spec.columns * int((ends + 1 - self.rows.windows.start[ends]).max(initial=0))
+        length = max(1, _SPAN_VALUES // values)
+        return [index[start : start + length] for start in range(0, len(index), length)]
 
     def completed(self, index: np.ndarray, solution: Solution) -> tuple[Solution, DecaySums | None]:
         """A solution of `select(index)` with the windows' own counts, and the sums that a half-life needs."""
