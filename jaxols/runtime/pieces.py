@@ -64,8 +64,11 @@ def _traced_once(visit: Callable[[Span], Tree], count: int, most: int) -> Callab
 
 
 def _in_row_major_order(array: Array) -> Array:
-    """A GPU's compiler may otherwise fill it in the order that suits a piece, and then copy it all to transpose it."""
-    if array.ndim == 1 or platform() != "gpu":
+    """A GPU's compiler may otherwise fill it in the order that suits a piece, and then copy it all to transpose it.
+
+    Only matrices are worth it: fixing the order of the coefficients would keep their p-values from being fused.
+    """
+    if array.ndim < 3 or platform() != "gpu":
         return array
     return with_layout_constraint(array, Layout(tuple(range(array.ndim))))
 
