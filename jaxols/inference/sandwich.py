@@ -6,6 +6,7 @@ The conventions are those of R's sandwich package; docs/inference.md gives the f
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -14,11 +15,12 @@ from jaxols.inference.basis import Meat
 from jaxols.runtime import safe
 from jaxols.runtime.context import Array, OptionalArray, Tree
 from jaxols.solver import passes, small
-from jaxols.solver.blocks import Block
+from jaxols.solver.blocks import Block, sum_rows
 from jaxols.solver.layout import Scores
 from jaxols.solver.state import Rows, Solution
 
 _SHORT_RUN = 64
+_FEW_LAGS = 16
 
 
 def decompose(rows: Rows, solution: Solution) -> tuple[Block, Array, Array]:
@@ -86,18 +88,20 @@ def _bartlett_gram(lags: int, block: Block) -> Array:
 
 
 def _own_bartlett_gram(reach: int, lags: Array, block: Block) -> Array:
-    """As `_bartlett_gram`, with each fit's own `lags`, up to `reach`. A run is the sum of one for each binary digit."""
+    """As `_bartlett_gram`, with each fit's own `lags`, up to `reach`."""
+    if block.width == 1 and reach < _FEW_LAGS:  # its autocovariances cost less than a running total
+        series = block.column(0)
+        stop = series.shape[1]
+        products = [series[:, reach:] * series[:, reach - lag : stop - lag] for lag in range(reach + 1)]
+        first, *others = sum_rows(products)
+        weighted = (jnp.maximum(lags + 1 - lag, 0) * value for lag, value in enumerate(others, 1))
+        return (first + 2 * sum(weighted) / (lags + 1).astype(first.dtype))[None]
 
     def moving_sum(terms: Array) -> Array:
-        def delayed(values: Array, rows: int) -> Array:
-            return lax.pad(values, jnp.zeros((), values.dtype), ((0, 0, 0), (rows, -rows, 0), (0, 0, 0))[: terms.ndim])
-
-        length = (lags + 1).reshape(-1, *[1] * (terms.ndim - 1))
-        total = jnp.where(length & 1, terms, 0)
-        for digit in range(1, (reach + 1).bit_length()):
-            terms = terms + delayed(terms, 1 << digit - 1)
-            total = jnp.where(length >> digit & 1, terms + delayed(total, 1 << digit), total)
-        return total[:, reach:]
+        length, own = terms.shape[1] - reach, jnp.broadcast_to(lags, terms.shape[:1])
+        totals = jnp.pad(jnp.cumsum(terms, 1), ((0, 0), (1, 0), (0, 0))[: terms.ndim])
+        before = jax.vmap(lambda line, start: lax.dynamic_slice_in_dim(line, start, length))(totals, reach - own)
+        return totals[:, reach + 1 :] - before
 
     return block.apply(moving_sum).gram(None)[0] / (lags + 1)
 

@@ -36,6 +36,15 @@ class Piece(NamedTuple):
         return tile(starts).reshape(shape)
 
 
+class Turned(NamedTuple):
+    """A chunk that lies as (rows, tiles), as a cube with its rows first does. NumPy would be slow to transpose it."""
+
+    values: Array
+
+    def tiles(self, shape: tuple[int, ...], packed: bool) -> Array:
+        return self.values.T
+
+
 class Operand(NamedTuple):
     """An array of (items, rows, ...), and the item of each fit where those are not in step."""
 
@@ -53,7 +62,7 @@ class Operand(NamedTuple):
     def select(self, index: np.ndarray) -> "Operand":
         return Operand(self.array, index if self.item is None else self.item[index])
 
-    def piece(self, slot: str, fits: slice, rows: slice, shape: tuple[int, int], packed: bool) -> "Piece":
+    def piece(self, slot: str, fits: slice, rows: slice, shape: tuple[int, int], packed: bool) -> Piece | Turned:
         """A chunk of (tiles, length), read in place if that can be done, and else copied."""
         array, (tiles, length) = self.array, shape
         width, slack = math.prod(array.shape[2:]), buffers.ALIGNMENT // 4
@@ -68,6 +77,10 @@ class Operand(NamedTuple):
             if offset <= start <= array.size - size + offset and fits_tiles:
                 values = array.reshape(-1)[start - offset : start - offset + size]
                 return Piece(values, np.array([offset, array.shape[1] * width], np.int32))
+        if array.ndim == 2 and len(array) > 1 and not is_small and abs(array.strides[0]) < abs(array.strides[1]):
+            turned = buffers.staging(slot, (length, tiles), dtype)
+            turned[: rows.stop - rows.start, : fits.stop - fits.start] = self.at(fits, rows).T
+            return Turned(turned)
         values = buffers.staging(slot, (size,), dtype)
         tiled = values[:-slack].reshape(shape + array.shape[2:])
         tiled[: fits.stop - fits.start, : rows.stop - rows.start] = self.at(fits, rows)

@@ -38,6 +38,8 @@ def _batch(spec: Spec, design: DesignSource, rows: np.ndarray | None) -> Batch:
         return Batch(np.zeros((1, regressors)), missing, np.ones(1) if design.weighted else None)
     columns = np.empty((regressors, design.rows if rows is None else len(rows)))
     design.fill_regressors(np.arange(design.rows) if rows is None else rows, columns)
+    if design.weights is not None and design.weights.ndim == 2:  # each fit will get a copy, by rows
+        columns = np.asfortranarray(columns)
     if rows is not None:
         weights = None if design.weights is None else design.weights[..., rows]
         return Batch(columns.T, design.responses[:, rows], weights)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.dense_host import HostDense
-from jaxols.layouts.operands import Operand, Piece, padded_length
+from jaxols.layouts.operands import Operand, Piece, Turned, padded_length
 from jaxols.layouts.shared import kernels
 from jaxols.layouts.shared.starting import Responses
 from jaxols.runtime import chunks, threads, trees
@@ -21,9 +22,18 @@ from jaxols.solver.state import Solution
 _MAX_TILE_ROWS = 4096
 
 
+def _turned_projections(Y: Array, shift: Array, shared: kernels.SharedRows) -> tuple[Array, Array]:
+    """`kernels.projections` of Y (rows, responses). XLA would transpose it first, which takes over twice as long."""
+    Q, weights = shared
+    y = jnp.where(weights[:, None] != 0, Y.astype(Q.dtype) - shift, 0)
+    return jnp.matmul((Q * weights[:, None]).T, y, precision="highest"), (y * y * weights[:, None]).sum(0)
+
+
 def _on_piece(
-    kernel: Callable[..., Tree], shape: tuple[int, int], packed: bool, constants: Tree, Y: Piece, *rest: Tree
+    kernel: Callable[..., Tree], shape: tuple[int, int], packed: bool, constants: Tree, Y: Piece | Turned, *rest: Tree
 ) -> Tree:
+    if isinstance(Y, Turned) and getattr(kernel, "func", None) is kernels.projections:
+        return _turned_projections(Y.values, *rest)
     return kernel(*constants, Y.tiles(shape, packed), *rest)
 
 
