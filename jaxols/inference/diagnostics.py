@@ -91,10 +91,17 @@ def _are_foreign(model: Model, sums: list[Array]) -> Array:
     return model.usable & ~(has_same_count & has_same_design & has_same_rss)
 
 
+def are_foreign(layout: Layout, model: Model) -> Array:
+    """For each fit, whether the rows of `layout` are others than it was made on."""
+    return map_fits(
+        _are_foreign, model._replace(meat=None, prior=None), layout.total(_identifying_terms, model.solution)
+    )
+
+
 def model_of_own_rows(layout: Layout, model: Model) -> Model:
     """`model`, with NaN results for a fit that was not made on these rows. If none was, they are refused."""
     model = model._replace(meat=None)
-    foreign = map_fits(_are_foreign, model, layout.total(_identifying_terms, model.solution))
+    foreign = are_foreign(layout, model)
     xp = numpy_for(foreign)
     with precision_for(foreign):
         if not is_traced(foreign) and foreign.any() and (foreign | ~model.usable).all():

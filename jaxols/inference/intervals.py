@@ -10,7 +10,7 @@ import numpy as np
 from jaxols.distributions import student
 from jaxols.runtime import safe
 from jaxols.runtime.chunks import map_fits
-from jaxols.runtime.context import Array, numpy_for, on_device, precision_for
+from jaxols.runtime.context import Array, alike_in_width, numpy_for, on_device, precision_for
 
 
 class Prediction(NamedTuple):
@@ -60,7 +60,8 @@ def t_value(coef: Array, error: Array) -> Array:
 
 
 def interval(centre: Array, error: Array, critical: Array) -> tuple[Array, Array]:
-    with precision_for(centre), np.errstate(invalid="ignore"):
+    centre, error, critical = alike_in_width((centre, error, critical))
+    with precision_for((centre, error, critical)), np.errstate(invalid="ignore"):
         return centre - critical * error, centre + critical * error
 
 
@@ -68,8 +69,9 @@ def prediction(fitted: Array, error: Array, sigma: Array, critical: Array, weigh
     """Intervals for the mean, or for a new observation, whose variance is σ² / weight."""
     if kind not in ("confidence", "prediction"):
         raise ValueError(f"interval must be 'confidence', 'prediction' or None, not {kind!r}")
-    xp = numpy_for(fitted)
-    with precision_for(fitted), np.errstate(divide="ignore", invalid="ignore"):
+    fitted, error, sigma, weights = alike_in_width((fitted, error, sigma, weights))
+    xp = numpy_for((fitted, weights))
+    with precision_for((fitted, weights)), np.errstate(divide="ignore", invalid="ignore"):
         noise = sigma if weights is None else sigma / xp.sqrt(weights)
         width = error if kind == "confidence" else xp.hypot(error, noise)
     return Prediction(fitted, error, *interval(fitted, width, critical))

@@ -50,6 +50,11 @@ class Block(NamedTuple):
             return self
         return self._replace(fit=self.fit._with_fitted(moderated(self.fit._spec, self.fit._fitted, prior)))
 
+    def check_unedited(self) -> None:
+        """A response that is read in place may have been edited since it was fitted."""
+        if self.cube.shares_design and diagnostics.are_foreign(self.table.in_sequence()[0], self.fit._model).any():
+            raise ValueError("the cube's values have been edited since it was fitted; fit it again, or edit a copy")
+
     @property
     def responses(self) -> dict[str, list[str]]:
         """The coordinate of the responses, if there are several."""

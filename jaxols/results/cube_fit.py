@@ -27,6 +27,7 @@ from jaxols.results.display import Summary
 from jaxols.results.plots.maps import plot_grid
 from jaxols.results.restrictions import Hypothesis
 from jaxols.results.statistics import PER_TERM
+from jaxols.results.table_fit import TableFit
 from jaxols.tables.frames import Frame
 from jaxols.tables.request import Call, check_column, context_or_callers
 
@@ -57,8 +58,11 @@ class CubeFit:
         self._block = block
 
     def __getattr__(self, name: str) -> xr.DataArray:
-        if name.startswith("_") or name not in (*PER_TERM, *self._per_fit_names, "df_test"):
-            raise AttributeError(f"a CubeFit has no attribute {name!r}")
+        if name in ("df_prior", "var_prior"):
+            return getattr(self._block.fit, name)  # which says why there is none
+        if name.startswith("_") or name not in (*PER_TERM, *self._per_fit_names, "df_test", "var_post", "n_lags"):
+            hint = "; to_xarray() has every statistic, and can be saved" if hasattr(TableFit, name) else ""
+            raise AttributeError(f"a CubeFit has no attribute {name!r}{hint}")
         return self._statistics([name])[name]
 
     def __dir__(self) -> list[str]:
@@ -118,6 +122,10 @@ class CubeFit:
         found = self._adjusted(self._statistics([*_ESTIMATES, *self._per_fit_names], level), adjust)
         return found.assign_attrs(formula=self.formula)
 
+    def p_adjusted(self, method: str = "bh") -> xr.DataArray:
+        """The p-values, with each term's adjusted for testing all the places, by "bh", "holm" or "bonferroni"."""
+        return self._adjusted(self._statistics(["p_value"]), method)["p_adjusted"]
+
     def tidy(self, level: float = 0.95, adjust: str | None = None) -> pd.DataFrame:
         """A pandas table with a row for each place and term, as `TableFit.tidy` gives. It is computed at once."""
         return _as_table(self._adjusted(self._statistics(_ESTIMATES, level), adjust))
@@ -153,10 +161,12 @@ class CubeFit:
     def anova(self, smaller_formula: str, *, adjust: str | None = None, context: Context | None = None) -> xr.Dataset:
         """Test each fit against a model nested in it, as `TableFit.anova` does, and return a dataset."""
         smaller = self._plan.cube.request.smaller(smaller_formula, list(self._variables), context_or_callers(context))
+        self._check_unedited()
         return self._adjusted(self._map(partial(cube_blocks.anova, smaller)), adjust)
 
     def diagnostics(self) -> xr.Dataset:
         """Test each fit's residuals, as `TableFit.diagnostics` does, and return its columns as a dataset."""
+        self._check_unedited()
         return self._table("diagnostics")
 
     def vif(self) -> xr.DataArray:
@@ -227,6 +237,10 @@ class CubeFit:
     def _per_fit_names(self) -> tuple[str, ...]:
         return self._block.fit._glanced
 
+    def _check_unedited(self) -> None:
+        if not self._is_lazy:
+            self._block.check_unedited()
+
     def _unlabelled(self, job: Callable[[Block, Variables], xr.Dataset], new: Variables) -> xr.Dataset:
         if not self._is_lazy:
             return job(self._block, new)
@@ -254,6 +268,7 @@ class CubeFit:
         return cubes.transpose(*self._response.dims, ...)
 
     def _influence(self, names: tuple[str, ...]) -> xr.Dataset:
+        self._check_unedited()
         dtype = np.dtype(np.float32 if self._response.dtype == np.float32 else np.float64)
         return self._like_response(self._map(partial(cube_blocks.influence, names, dtype)))
 

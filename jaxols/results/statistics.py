@@ -16,7 +16,7 @@ from jaxols.messages import counted
 from jaxols.results.lazy import lazy
 from jaxols.runtime import memory
 from jaxols.runtime.chunks import map_fits
-from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, numpy_for, precision_for
+from jaxols.runtime.context import Array, Tree, alike_in_width, cached_partial, is_traced, numpy_for, precision_for
 from jaxols.runtime.outputs import OutputFormat
 from jaxols.solver.state import Spec
 
@@ -172,7 +172,8 @@ class Statistics:
         return self._contrast_from(value, error, offsets, critical)
 
     def _contrast_from(self, value: Array, error: Array, offsets: Array, critical: Array) -> Contrast:
-        with precision_for(value):
+        value, offsets = alike_in_width((value, offsets))
+        with precision_for((value, offsets)):
             value = value - offsets
         p = map_fits(estimates.p_value, _widened(value), _widened(error), self._df_test)
         return Contrast(value, error, t_value(value, error), p, *interval(value, error, critical))

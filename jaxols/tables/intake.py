@@ -16,6 +16,7 @@ _FEW_COLUMNS = 50
 
 
 def frame_of(data: Any) -> Frame:
+    """A table of any kind, or a dict of columns, as a `Frame`."""
     if isinstance(data, Mapping) and not hasattr(data, "to_dataframe"):  # xarray's variables may differ in their axes
         return Frame(_from_columns(data))
     if is_pandas(data):
@@ -29,7 +30,7 @@ def frame_of(data: Any) -> Frame:
     return Frame((frame.collect() if isinstance(frame, nw.LazyFrame) else frame.clone()).to_native())
 
 
-def _not_a_table(data: Any) -> TypeError:
+def _not_a_table(data: object) -> TypeError:
     kind, advice = type(data).__name__, "for arrays use jaxols.ols"
     if "GroupBy" in kind:
         advice = "give the table itself, and name its keys with by"
@@ -63,7 +64,7 @@ def _column(name: str, values: Any) -> Any:
     return column if given.axes and given.axes[0].labels is not None else column.array
 
 
-def _from_columns(data: Mapping[Any, Any]) -> Any:
+def _from_columns(data: Mapping[object, object]) -> object:
     """pandas copies the columns, and matches those that have labels by them."""
     import pandas as pd
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Matrix: TypeAlias = Data | ArrayLike | Files | os.PathLike[str]
 """A table, array or file of numbers, with the samples as its columns or as its rows."""
 
+_NAMELESS = ("", "column1", "__index_level_0__")  # what row names are called when they are read from a file
 _SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".feather", ".xlsx", ".dta"}
 
 
@@ -98,7 +99,7 @@ def _candidates(sheet: Frame) -> Iterator[Samples]:
         labels = np.asarray(table.get_column(name).to_numpy())
         labels = labels.astype("M8[us]") if labels.dtype.kind == "M" else labels
         if len(set(_texts(labels))) == len(labels):
-            yield Samples(name.removeprefix("__index_level_0__") or "sample", labels)
+            yield Samples("sample" if name in _NAMELESS else name, labels)
 
 
 def _is_a_sample(label: str, sheet: Frame) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import pyarrow as pa
 
@@ -23,6 +23,9 @@ from jaxols.tables.streaming.layout import refuse
 from jaxols.tables.streaming.parts import DaskParts, FileParts, Parts
 from jaxols.tables.streaming.table import Streamed
 
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
 Table: TypeAlias = InMemory | Streamed
 
 BATCH_VALUES = 2**23
@@ -33,11 +36,14 @@ def _is_dask(data: object) -> bool:
     return hasattr(data, "__dask_graph__") and hasattr(data, "columns")
 
 
-def _as_files(data: Any) -> Files | None:
+def _as_files(data: object) -> Files | None:
     if isinstance(data, Files):
         return data
-    paths = data if isinstance(data, list | tuple) and data else [data]
-    return Files(data) if all(isinstance(path, str | os.PathLike) for path in paths) else None
+    if isinstance(data, str | os.PathLike):
+        return Files(data)
+    is_list = isinstance(data, list | tuple) and len(data) > 0
+    paths = list(cast(Sequence[str], data)) if is_list else []
+    return Files(paths) if paths and all(isinstance(path, str | os.PathLike) for path in paths) else None
 
 
 def _request_for_files(files: Files, call: Call, not_in_dot: Sequence[str]) -> tuple[Request, dict[str, str]]:
@@ -141,7 +147,7 @@ def _streamed(request: Request, parts: Parts) -> Streamed:
     return Streamed(request, parts, request.columns)
 
 
-def _open_dask(data: Any, call: Call) -> Streamed:
+def _open_dask(data: "dd.DataFrame", call: Call) -> Streamed:
     if not all(isinstance(name, str) for name in data.columns):
         data = data.rename(columns={name: str(name) for name in data.columns})
     levels = Frame(data._meta).index_names
@@ -155,10 +161,13 @@ def _open_dask(data: Any, call: Call) -> Streamed:
 
 def open_table(data: object, call: Call) -> Table:
     """The table of a call: held in memory, or ready to be read in parts if it is large or spread over a cluster."""
+    holds_numbers = getattr(getattr(call.responses, "dtype", None), "kind", "") == "f"
+    if holds_numbers and not matrices.is_matrix(call.responses):
+        raise TypeError("responses must name columns or be a matrix; for one response, add it to the table")
     if matrices.is_matrix(call.responses) or matrices.is_matrix(call.weights):
         return _with_matrices(data, call)
     if _is_dask(data):
-        return _open_dask(data, call)
+        return _open_dask(cast("dd.DataFrame", data), call)
     if (files := _as_files(data)) is None:
         return in_memory(*_load("fit", data, call))
 

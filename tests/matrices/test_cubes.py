@@ -134,6 +134,14 @@ def test_detrending_keeps_the_cube_and_its_type(data):
     xr.testing.assert_allclose(fit.resid + fit.fitted, cube)
 
 
+def test_residuals_of_a_cube_that_was_edited_are_refused(data):
+    cube = data.sst.copy(deep=True)
+    fit = jaxols.fit("sst ~ time", cube, dim="time")
+    cube[:, 0, 0] += 273.15
+    with pytest.raises(ValueError, match="edited since it was fitted"):
+        fit.augment()
+
+
 def test_several_responses_a_regression_map_and_one_series(data):
     both = jaxols.fit("sst + wind ~ time + enso", data, dim="time")
     alone = jaxols.fit("wind ~ time + enso", data, dim="time")

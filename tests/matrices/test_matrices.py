@@ -138,5 +138,7 @@ def test_bad_matrices_are_refused(samples, genes, precision):
         jaxols.fit("age ~ group", samples, weights=precision)
     with pytest.raises(TypeError, match="column 'S1' of responses must hold real numbers"):
         jaxols.fit(FORMULA, samples, responses=genes.assign(S1="x"))
+    with pytest.raises(TypeError, match="for one response, add it to the table"):
+        jaxols.fit(FORMULA, samples, responses=genes.iloc[0])
     with pytest.raises(ValueError, match="must have the form '~ x1"):
         jaxols.fit("age ~ group", samples, responses=genes)

@@ -56,7 +56,7 @@ class _OnHost(Responses):
     def total(self, kernel: Callable[..., Tree], per_response: Tree, per_row: Tree, *constants: Array) -> Tree:
         fits, rows = self._layout.fits, self._layout.rows
         length = min(padded_length(rows, fits * rows), _MAX_TILE_ROWS)
-        tiles = chunks.chunk_length(fits, 8 * length)
+        tiles = chunks.chunk_length(fits, 8 * max(length, kernels.sums_of_each(self.spec, kernel) // 2))
         per_row = jax.tree.map(lambda a: np.pad(a, ((0, -rows % length), (0, 0))[: a.ndim]), per_row)
         program = cached_partial(_on_piece, kernel, (tiles, length), rows == length)
 

@@ -19,7 +19,7 @@ class LabelledAxes(NamedTuple):
     shape: tuple[int, ...]
 
 
-def _as_objects(labels: Any) -> np.ndarray:
+def _as_objects(labels: object) -> np.ndarray:
     return np.array(labels, object)
 
 
@@ -112,7 +112,7 @@ def _check_labels(earlier: LabelledAxes, later: LabelledAxes, position: int, wha
     )
 
 
-def _shown(label: Any) -> str:
+def _shown(label: object) -> str:
     return quoted(label) if isinstance(label, str) else quoted(label)[1:-1]
 
 
@@ -134,7 +134,7 @@ def names_on(axes: tuple[Axis, ...], position: int) -> tuple[str | int, ...] | N
     return names if all(isinstance(name, str | int) for name in names) else None
 
 
-def check_order(given: Given, expected: Sequence[Any]) -> None:
+def check_order(given: Given, expected: Sequence[object]) -> None:
     """Refuse an argument whose last axis has some of the `expected` labels, but not each in its place."""
     labels = given.axes[-1].labels if given.axes else None
     if labels is None:

@@ -3,12 +3,17 @@
 import datetime
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxols.runtime.intake.given import Part
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
 
 
 def from_numpy(values: np.ndarray) -> Part:
@@ -52,7 +57,7 @@ def _typed(objects: np.ndarray) -> Part:
 
     types = set(map(type, objects))
 
-    def are_all(*kinds: Any) -> bool:
+    def are_all(*kinds: type) -> bool:
         return all(issubclass(found, kinds) for found in types)
 
     if are_all(datetime.timedelta, np.timedelta64):
@@ -91,7 +96,7 @@ def _from_categories(codes: np.ndarray, categories: Part, is_ordered: bool) -> P
     return part.without(codes < 0)._replace(is_categorical=True)
 
 
-def from_pandas(column: Any) -> Part:
+def from_pandas(column: "pd.Series | pd.Index | pd.api.extensions.ExtensionArray") -> Part:
     """A Series, an Index or one of pandas's own arrays."""
     import pandas as pd
 
@@ -112,7 +117,7 @@ def from_pandas(column: Any) -> Part:
     return from_numpy(np.asarray(array, object))
 
 
-def from_arrow(column: Any) -> Part:
+def from_arrow(column: "pa.Array | pa.ChunkedArray") -> Part:
     """An Array or a ChunkedArray. Lists of a fixed size make one more axis."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -141,19 +146,19 @@ def from_arrow(column: Any) -> Part:
     return _from_list(column.to_pylist())
 
 
-def _to_numpy(column: Any) -> np.ndarray:
+def _to_numpy(column: "pa.Array") -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
-def _nulls(column: Any) -> np.ndarray:
+def _nulls(column: "pa.Array") -> np.ndarray:
     return _to_numpy(column.is_null())
 
 
-def _from_list(items: list[Any]) -> Part:
+def _from_list(items: list[object]) -> Part:
     return _from_objects(np.fromiter(items, object, len(items)))
 
 
-def from_polars(column: Any) -> Part:
+def from_polars(column: "pl.Series") -> Part:
     """A Series."""
     kind = str(column.dtype.base_type())
     if kind in ("Int128", "UInt128", "Object", "Null"):  # Arrow has no such types, or reads them otherwise

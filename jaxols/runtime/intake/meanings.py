@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,7 +34,7 @@ def rounding_of(dtype: np.dtype) -> float:
     return _FLOAT32_EPS if dtype.itemsize == 4 else float(jnp.finfo(dtype).eps) / 4
 
 
-def measurements(name: str, value: Any) -> Given:
+def measurements(name: str, value: object) -> Given:
     """An argument that holds real numbers, dates or durations."""
     given = read(name, value)
     first = given.parts[0]
@@ -45,7 +44,7 @@ def measurements(name: str, value: Any) -> Given:
     return given._replace(parts=tuple(parts))
 
 
-def numbers(name: str, value: Any) -> Given:
+def numbers(name: str, value: object) -> Given:
     """An argument that holds real numbers."""
     given = measurements(name, value)
     if any(part.values.dtype.kind in "mM" for part in given.parts):
@@ -53,7 +52,7 @@ def numbers(name: str, value: Any) -> Given:
     return given
 
 
-def as_numbers(name: str, value: Any) -> Array:
+def as_numbers(name: str, value: object) -> Array:
     """An argument's real numbers as one array, with NaN for those that are missing."""
     return numbers(name, value).whole().filled()
 
@@ -98,7 +97,7 @@ def _not_numbers(subject: str, values: np.ndarray) -> TypeError:
     return TypeError(f"{subject} must be an array of real numbers or of one kind of times, not of {', '.join(types)}")
 
 
-def _labels(name: str, value: Any) -> Given:
+def _labels(name: str, value: object) -> Given:
     if isinstance(value, str):
         raise TypeError(f"{name} must be an array here, not {value!r}; column names are for jaxols.fit")
     return read(name, value)
@@ -121,7 +120,7 @@ def _sortable(name: str, part: Part) -> Part:
     return part if part.values.dtype.kind == "f" else _measured(name, part._replace(is_categorical=False))
 
 
-def clusters(name: str, value: Any) -> Given:
+def clusters(name: str, value: object) -> Given:
     """An argument of labels, as numbers or times that are equal where those are."""
     given = _labels(name, value)
     part = given.whole()
@@ -129,7 +128,7 @@ def clusters(name: str, value: Any) -> Given:
     return given._replace(parts=(part,))
 
 
-def times(name: str, value: Any) -> Given:
+def times(name: str, value: object) -> Given:
     """An argument that orders rows, as numbers or times in the same order."""
     given = _labels(name, value)
     part = given.whole()
@@ -142,7 +141,7 @@ def times(name: str, value: Any) -> Given:
 
 def _times_of_labels(name: str, labels: np.ndarray) -> np.ndarray:
     """The dates that distinct labels spell, or else their ranks."""
-    text: list[Any] = [label for label in labels if isinstance(label, str | bytes)]
+    text: list[str | bytes] = [label for label in labels if isinstance(label, str | bytes)]
     is_all_text = all(isinstance(label, str) for label in labels)
     try:
         if text and is_all_text and all(map(ISO_DATE.fullmatch, text)):
