@@ -196,7 +196,7 @@ class HostDense(HostLayout):
         def work(job: tuple[slice, slice]) -> tuple[slice, Tree]:
             fits, rows = job
             pieces = (
-                operand and operand.piece(slot, fits, rows, tiling.shape, tiling.is_packed)
+                operand and operand.piece_as_it_lies(slot, fits, rows, tiling.shape, tiling.is_packed)
                 for slot, operand in zip("Xyw", self._operands(), strict=True)
             )
             count = None if tiling.is_exact else np.int32(rows.stop - rows.start)

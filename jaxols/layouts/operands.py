@@ -62,7 +62,7 @@ class Operand(NamedTuple):
     def select(self, index: np.ndarray) -> "Operand":
         return Operand(self.array, index if self.item is None else self.item[index])
 
-    def piece(self, slot: str, fits: slice, rows: slice, shape: tuple[int, int], packed: bool) -> Piece | Turned:
+    def piece(self, slot: str, fits: slice, rows: slice, shape: tuple[int, int], packed: bool) -> Piece:
         """A chunk of (tiles, length), read in place if that can be done, and else copied."""
         array, (tiles, length) = self.array, shape
         width, slack = math.prod(array.shape[2:]), buffers.ALIGNMENT // 4
@@ -77,14 +77,22 @@ class Operand(NamedTuple):
             if offset <= start <= array.size - size + offset and fits_tiles:
                 values = array.reshape(-1)[start - offset : start - offset + size]
                 return Piece(values, np.array([offset, array.shape[1] * width], np.int32))
-        if array.ndim == 2 and len(array) > 1 and not is_small and abs(array.strides[0]) < abs(array.strides[1]):
-            turned = buffers.staging(slot, (length, tiles), dtype)
-            turned[: rows.stop - rows.start, : fits.stop - fits.start] = self.at(fits, rows).T
-            return Turned(turned)
         values = buffers.staging(slot, (size,), dtype)
         tiled = values[:-slack].reshape(shape + array.shape[2:])
         tiled[: fits.stop - fits.start, : rows.stop - rows.start] = self.at(fits, rows)
         return Piece(values, None if is_small else np.array([0, length * width], np.int32))
+
+    def piece_as_it_lies(
+        self, slot: str, fits: slice, rows: slice, shape: tuple[int, int], packed: bool
+    ) -> Piece | Turned:
+        """As `piece`, but a large array whose fits lie closer together than its rows stays that way round."""
+        array = self.array
+        is_turned = array.ndim == 2 and len(array) > 1 and abs(array.strides[0]) < abs(array.strides[1])
+        if not is_turned or array.size < FEW_VALUES:
+            return self.piece(slot, fits, rows, shape, packed)
+        turned = buffers.staging(slot, shape[::-1], np.float32 if array.dtype == np.float32 else np.float64)
+        turned[: rows.stop - rows.start, : fits.stop - fits.start] = self.at(fits, rows).T
+        return Turned(turned)
 
     def seems_incomplete(self) -> bool:
         """Whether a sample has a NaN. Only speed depends on the answer."""

@@ -66,6 +66,17 @@ def test_a_large_cube_is_not_copied(axis, view, rng):
     close(fit.coef[..., 1].ravel(), np.polyfit(X[:, 0], np.moveaxis(cube, axis, 0).reshape(200, -1), 1)[0], atol=1e-8)
 
 
+def test_a_large_cube_with_gaps_weights_and_robust_errors(rng):
+    cube, X = rng.normal(size=(70, 50, 90)), rng.normal(size=(70, 1))
+    cube[rng.random(cube.shape) < 0.03] = np.nan
+    weights = rng.random(cube.shape)
+    for found, options in [
+        (jaxols.ols(X, cube, axis=0), {}),
+        (jaxols.ols(X, cube, weights, cov="HC1", axis=0), {"weights": weights[:, -1, -1], "cov_type": "HC1"}),
+    ]:
+        close(found.std_error[-1, -1], statsmodels_fit(X, cube[:, -1, -1], **options).bse)
+
+
 INDICES = [1, np.s_[:, -1], np.s_[1:, ::2], (2, 1), [0, 0, 2], np.eye(3, 4, dtype=bool), np.s_[:0], None]
 
 

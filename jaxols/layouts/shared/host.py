@@ -63,7 +63,7 @@ class _OnHost(Responses):
         def work(job: tuple[slice, slice]) -> tuple[slice, Tree]:
             which, span = job
             part = jax.tree.map(lambda a: a[span.start : span.start + length], per_row)
-            piece = self._layout.y.piece("y", which, span, (tiles, length), rows == length)
+            piece = self._layout.y.piece_as_it_lies("y", which, span, (tiles, length), rows == length)
             return which, chunks.run(program, constants, piece, trees.take_fits(per_response, which, tiles), part)
 
         jobs = [(which, span) for which in chunks.spans(fits, tiles) for span in chunks.spans(rows, length)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -141,7 +142,7 @@ def times(name: str, value: object) -> Given:
 
 def _times_of_labels(name: str, labels: np.ndarray) -> np.ndarray:
     """The dates that distinct labels spell, or else their ranks."""
-    text: list[str | bytes] = [label for label in labels if isinstance(label, str | bytes)]
+    text: list[Any] = [label for label in labels if isinstance(label, str | bytes)]
     is_all_text = all(isinstance(label, str) for label in labels)
     try:
         if text and is_all_text and all(map(ISO_DATE.fullmatch, text)):
