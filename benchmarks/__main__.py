@@ -50,7 +50,7 @@ ON_CPU = [
     files.files,
 ]
 ON_CPU += [survey.arrays, survey.tables, survey.untidy, survey.features, survey.scaling, switches.switches]
-ON_GPU = [gpu.gpu, gpu.gpu_responses, gpu.gpu_from_host, scans.gpu_scans]
+ON_GPU = [gpu.gpu, gpu.gpu_variants, gpu.gpu_responses, gpu.gpu_from_host, scans.gpu_scans]
 SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
 
 

@@ -275,9 +275,24 @@ def joined(name: str, parts: Sequence[Raw], as_first: bool = False) -> Levels:
     return Levels(np.concatenate([recoded(name, found, labels) for found in levels]), labels, as_first)
 
 
+def _as_known(labels: pa.Array, known: pa.Array) -> pa.Array:
+    """Labels in the type of the `known` ones, where a text file had no way to say that type."""
+    if _is_string(labels.type) and pa.types.is_boolean(known.type):
+        if {text.lower() for text in labels.to_pylist()} <= {"true", "false"}:
+            return labels.cast(pa.bool_())
+    elif pa.types.is_integer(labels.type) and pa.types.is_timestamp(known.type) and known.type.tz is None:
+        starts, years = known.to_numpy(zero_copy_only=False), labels.to_numpy(zero_copy_only=False)
+        if (starts == starts.astype("M8[Y]")).all() and ((years >= 1000) & (years <= 9999)).all():  # annual periods
+            return pa.array((years.astype(int) - 1970).astype("M8[Y]").astype("M8[us]"))
+    return labels
+
+
 def _comparable(name: str, labels: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:
+    labels = _as_known(labels, known)
     kinds = (labels.type, known.type)
-    if all(map(_is_string, kinds)):
+    if all(map(pa.types.is_boolean, kinds)):
+        common = pa.bool_()
+    elif all(map(_is_string, kinds)):
         common = pa.large_string()
     elif all(map(pa.types.is_integer, kinds)):
         common = pa.decimal128(20) if pa.uint64() in kinds else pa.int64()

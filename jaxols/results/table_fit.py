@@ -160,6 +160,8 @@ class TableFit(Testable, Summarised, Publishable):
             A row for each row of `new` and each response: the keys, `fitted`, `std_error`, and with an `interval`,
             `low` and `high`. An unknown group or level gives NaN, and a warning counts such rows.
         """
+        if interval is None and level != 0.95:
+            raise ValueError("level is that of an interval: ask for the 'confidence' or the 'prediction' one too")
         sigma = self._fitted.estimates.sigma_test
         return self._per_row(
             *prediction.predict(self._labels, self._model, sigma, self._critical(level), new, interval)

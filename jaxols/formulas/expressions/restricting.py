@@ -83,7 +83,8 @@ def known_name(value: object) -> str | None:
 
 def known_value(name: str) -> object:
     """The value whose `known_name` this is."""
-    return _known_values()[name]
+    value = _known_values()[name]
+    return Module(value.__name__) if isinstance(value, types.ModuleType) else value
 
 
 class _Restricted(Expression):
@@ -155,7 +156,8 @@ class _Restricted(Expression):
         is_column = name in self._spelt or (name in self._names and call is None)
         if not is_column and known.look_up(name, self._context, call is not None) is known.UNDEFINED:
             raise Refusal(
-                f"{quoted(self._text)} uses {quoted(name)}, which is not in the saved fit. Give it as context: "
+                f"{quoted(self._text)} uses {quoted(name)}, which is not in the saved fit. If it is yours, and "
+                "you trust the file, give it as context in Python: "
                 + printable(f"jaxols.load(path, context={{{name!r}: {name}}})")
             )
         return super()._name(node, whole, call)
@@ -192,7 +194,8 @@ class Saved(Node):
 
     @cached_property
     def _compiled(self) -> Node:
-        expression = _Restricted(self.text, self.source, self.columns, self.variables)
+        saved = {name: _imported(value) for name, value in self.variables.items()}
+        expression = _Restricted(self.text, self.source, self.columns, saved)
         expression.restrict(self.context)
         return compiled(expression)[0]
 

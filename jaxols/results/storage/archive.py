@@ -24,6 +24,7 @@ Json: TypeAlias = Any
 VERSION = 1
 _FORMAT = "jaxols fit"
 _DOCUMENT = "fit.json"
+_DATA_SUFFIXES = (*writing.TABLE_SUFFIXES, ".txt", ".dat", ".xlsx", ".xls", ".dta", ".feather", ".arrow")
 
 
 class Writer:
@@ -94,6 +95,8 @@ class TooNew(ValueError):
 def created(path: FilePath) -> Iterator[Writer]:
     """A writer of a draft, which takes the place of `path` only if the block succeeds."""
     path = Path(path).expanduser()
+    if path.name.lower().endswith(_DATA_SUFFIXES):  # it may well be the fit's own data
+        raise ValueError(f"a saved fit is not a table, so '{printable(path)}' is no name for it; end it with .jaxols")
     writing.check_destination(path, suffixes=[""])
     with writing.replacing(path) as draft, draft.open("wb") as stream:
         with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

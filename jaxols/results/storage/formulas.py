@@ -116,6 +116,8 @@ def decode(saved: Json, reader: Reader, context: Context) -> Coding:
 
     def part(found: Json) -> Part:
         table = None if found["table"] is None else reader.array(found["table"])
+        if table is not None and (table.ndim != 2 or len(table) != len(found["names"])):
+            raise ValueError("a factor's coding does not match its terms")
         return Part(factors[found["factor"]], list(map(str, found["names"])), table, int(found["skip"]))
 
     responses = tuple(factors[i] for i in saved["responses"])
