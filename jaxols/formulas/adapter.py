@@ -5,6 +5,7 @@ Importing formulaic takes over half a second, so each function does that itself.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -73,6 +74,13 @@ def full_rank_products(
 
     Factors are given by number. An earlier term's products never depend on a later term.
     """
+    return _full_rank_products(tuple(map(tuple, terms)), intercept, tuple(spans_intercept))
+
+
+@functools.lru_cache(64)  # formulaic takes milliseconds, and every chunk of a cube asks again
+def _full_rank_products(
+    terms: tuple[tuple[int, ...], ...], intercept: bool, spans_intercept: tuple[bool, ...]
+) -> list[list[list[tuple[int, bool]]]]:
     import formulaic
     import pandas as pd
     from formulaic.materializers.types import FactorValues

@@ -35,7 +35,7 @@ class MatrixResponses(Sequence[Factor]):
 
     @cached_property
     def names(self) -> list[str]:
-        return list(map(str, self._labels))
+        return [label if type(label) is str else str(label) for label in self._labels]
 
     def __len__(self) -> int:
         return len(self._labels)

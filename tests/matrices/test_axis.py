@@ -55,7 +55,8 @@ def test_shapes_that_could_mean_two_things_are_refused(data):
 
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1, ::-1, 10:]], ids=["whole", "flipped and cut"])
-def test_a_large_cube_is_not_copied(axis, view, rng):
+def test_a_large_cube_is_not_copied(axis, view, rng, pretend):
+    pretend("cpu")  # an accelerator's chunks are larger than this cube
     cube, X = rng.standard_normal((200, 200, 200), np.float32)[view], np.arange(200.0)[:, None]
     jaxols.ols(X, cube, axis=axis)
     tracemalloc.start()
