@@ -57,6 +57,13 @@ def test_covariances(rng, shape, cov):
         close(fit.vcov[i], want.cov_params(), 1e-7)
 
 
+def test_each_long_fit_chooses_the_lags_that_it_would_on_the_host(rng):
+    X, y, w = untidy(rng, *SHAPES["long fits"])
+    y[0] += np.sin(np.arange(y.shape[1]) / 5)
+    cov = jaxols.HAC("auto", np.arange(y.shape[1]) // 2)
+    close(jaxols.ols(*jax.device_put((X, y, w)), cov=cov).std_error, jaxols.ols(X, y, w, cov=cov).std_error)
+
+
 def test_neighbouring_residuals_meet_across_pieces(rng):
     X, y, w = untidy(rng, *SHAPES["long fits"])
     arrays = jax.device_put((X, y, w))

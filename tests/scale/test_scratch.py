@@ -3,6 +3,8 @@
 Each program takes seconds to compile, so each case covers several things, and the cards share them out.
 """
 
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ import jaxols
 from jaxols import pipeline
 from jaxols.estimators.absorbing import sweeps
 from jaxols.inference.errors import White
+from jaxols.inference.sandwich import white_terms
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.on_device import device_layout
 from jaxols.layouts.shared import device as shared
@@ -85,7 +88,12 @@ def test_the_eager_passes_of_robust_responses(scratch_share, pretend):
     pretend("gpu")
     layout = eager_layout(batch(2**19, 256, 12, "float32", one_design=True))
     solution = jax.eval_shape(lambda layout: layout.start(None, None).state, layout)
-    model = jax.eval_shape(lambda *a: pipeline.Model(a[1], White("HC0").meat(*a, ())), layout, solution)
+
+    def with_meat(layout, solution):
+        return pipeline.Model(solution, White("HC0").meat(layout, solution, ()))
+
+    assert scratch_share(lambda layout, state: layout.total(partial(white_terms, 0), state), layout, solution) < 0.3
+    model = jax.eval_shape(with_meat, layout, solution)
     assert scratch_share(lambda layout, model: pipeline.estimates_of(layout.spec, True, model), layout, model) < 0.1
 
 
