@@ -1,6 +1,6 @@
 """The terms and fits that a plot or a summary was asked for."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -13,8 +13,11 @@ from jaxols.tables.keys import key_text
 if TYPE_CHECKING:
     import pandas as pd
 
-Group: TypeAlias = Hashable | Sequence[Hashable]
-"""The key of one group, as a value or as its text; or one for each of several `by` columns."""
+OneGroup: TypeAlias = Hashable | Sequence[Hashable] | Mapping[str, Hashable]
+"""The key of a group, as a value or as its text. With several `by` columns, it is a tuple, or a dict by column."""
+
+Group: TypeAlias = OneGroup | Sequence[OneGroup]
+"""One group, or a list of them."""
 
 _MOST_TERMS = 6
 
@@ -39,10 +42,28 @@ def as_pandas(table: DataFrame) -> "pd.DataFrame":
 
 
 def has_key(table: "pd.DataFrame", by: Sequence[str], group: Group) -> np.ndarray:
-    """Whether each row of a table of results, which starts with the `by` columns, belongs to a group."""
+    """Whether each row of a table of results, which starts with the `by` columns, is in a group or a list of them."""
+    if not by:
+        raise ValueError("there is no group to choose, as the fit was made without by")
+    if isinstance(group, list) and group and (len(by) == 1 or isinstance(group[0], list | tuple | Mapping)):
+        return np.logical_or.reduce([_has_keys(table, by, _keys_of(by, one)) for one in group])
+    return _has_keys(table, by, _keys_of(by, group))
+
+
+def _keys_of(by: Sequence[str], group: object) -> list[object]:
+    """One group's key for each of the `by` columns."""
+    if isinstance(group, Mapping):
+        named = {str(name): key for name, key in group.items()}
+        if set(named) != set(by):
+            raise ValueError(f"a group needs one key for each by column: {some(by)}, not {some(list(named)) or 'none'}")
+        return [named[name] for name in by]
     keys = list(group) if isinstance(group, list | tuple) else [group]
     if len(keys) != len(by):
-        raise ValueError(f"a group needs one key for each by column: {some(by) or 'there are none'}")
+        raise ValueError(f"a group needs one key for each by column: {some(by)}")
+    return keys
+
+
+def _has_keys(table: "pd.DataFrame", by: Sequence[str], keys: Sequence[object]) -> np.ndarray:
     chosen = np.ones(len(table), bool)
     for position, key in enumerate(keys):
         codes, values = table.iloc[:, position].factorize(use_na_sentinel=False)

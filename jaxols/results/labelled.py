@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxols.inference.covariance import Covariance
 from jaxols.inference.fitted import Fitted
+from jaxols.inference.intervals import check_level
 from jaxols.inference.linear import Test
 from jaxols.inference.multiple import adjust_p
 from jaxols.inference.status import Status
@@ -16,6 +17,8 @@ from jaxols.results.table_labels import TableLabels
 from jaxols.runtime.chunks import transposed
 from jaxols.runtime.outputs import OutputFormat
 from jaxols.tables.frames import Column, DataFrame, Frame, Picked
+
+_LIMITS = ("conf_low", "conf_high")
 
 
 class Labelled(Statistics):
@@ -85,26 +88,29 @@ class Labelled(Statistics):
         }
         return self._estimates_table(self.terms, columns, adjust)
 
-    def wide(self, *statistics: str, suffix: str = "") -> DataFrame:
+    def wide(self, *statistics: str | Sequence[str], suffix: str = "", level: float = 0.95) -> DataFrame:
         """The coefficients as a wide table.
 
         Args:
-            statistics: further ones, such as "std_error", which makes a column like "x_std_error" for each term, or
-                "r2", which makes one column.
+            statistics: further ones, singly or as a list. One of `tidy`'s, such as "std_error" or "conf_low", makes a
+                column like "x_std_error" for each term, and one of `glance`'s, such as "r2", makes one column.
             suffix: appended to the name of every column but the keys, so that the table can join the data.
+            level: that of the confidence limits.
 
         Returns:
             A row for each fit: the keys, a column for each term, and then the `statistics`.
         """
-        known = list(dict.fromkeys([*PER_TERM, *self._glanced, "df_test"]))
+        known = list(dict.fromkeys([*PER_TERM, *_LIMITS, *self._glanced, "df_test"]))
         columns: dict[str, Column] = dict(zip(self.terms, self.coef.T, strict=True))
-        for name in dict.fromkeys(statistics):
+        check_level(level)
+        lists = [given if isinstance(given, list | tuple) else [given] for given in statistics]
+        for name in dict.fromkeys(name for names in lists for name in names):
             if name not in known:
                 raise ValueError(f"{name!r} is not a statistic; choose from {some(known, len(known))}")
             if name == "coef":
                 continue
-            if name in PER_TERM:
-                values = getattr(self, name).T
+            if name in (*PER_TERM, *_LIMITS):
+                values = self._interval(level)[_LIMITS.index(name)] if name in _LIMITS else getattr(self, name).T
                 added = {f"{term}_{name}": column for term, column in zip(self.terms, values, strict=True)}
             else:
                 added = {name: self._per_fit_column(name)}
@@ -140,7 +146,11 @@ class Labelled(Statistics):
         return self._tabulate({name: self._per_fit_column(name) for name in self._glanced})
 
     def _tabulate(self, columns: Mapping[str, Column], each_fit: int = 1, keys: Frame | None = None) -> DataFrame:
-        """A table of `columns`, which have `each_fit` rows for each key and response."""
+        """A table of `columns`, which have `each_fit` rows for each key and response.
+
+        The `keys` are those of some input rows, or by default those of the fits.
+        """
+        is_by_row = keys is not None and each_fit == 1
         if keys is None:
             keys = self._key_frame
         count = self._labels.request.stacking.responses
@@ -148,7 +158,9 @@ class Labelled(Statistics):
         if self._labels.request.names_responses:
             index = np.resize(np.repeat(np.arange(count), each_fit), rows)
             columns = {"response": Picked(self.responses, index), **columns}
-        if count * each_fit != 1 or not keys.names:
+        if is_by_row and count > 1:
+            keys = keys.repeated_with_index(count)
+        elif count * each_fit != 1 or not keys.names:
             keys = keys.repeated(count * each_fit, rows)
         return keys.with_results(columns)
 

@@ -1,6 +1,6 @@
 """The result of `rolling`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +15,7 @@ from jaxols.inference.covariance import lags_of
 from jaxols.inference.fitted import Fitted
 from jaxols.layouts.rolling.windows import Span
 from jaxols.messages import counted
-from jaxols.results import plots
+from jaxols.results import choosing, plots
 from jaxols.results.choosing import Group
 from jaxols.results.display import Summarised, Summary
 from jaxols.results.display.windows import summary_of_windows
@@ -24,7 +24,7 @@ from jaxols.results.statistics import Contrast
 from jaxols.results.table_labels import TableLabels
 from jaxols.results.testable import Testable
 from jaxols.runtime import memory
-from jaxols.tables.frames import DataFrame
+from jaxols.tables.frames import Column, DataFrame, Frame, without_copies_of_index
 from jaxols.tables.in_memory import InMemory
 
 if TYPE_CHECKING:
@@ -100,11 +100,20 @@ class RollingFit(Testable, Summarised):
             resid[no_response] = np.nan
         return self._tabulate({"fitted": fitted, "resid": resid})
 
-    def summary(self) -> Summary:
-        """The last windows and the spread of all, which print as text and show as HTML in a notebook."""
+    def summary(self, group: Group | None = None, *, response: str | None = None) -> Summary:
+        """The last windows and the spread of all, which print as text and show as HTML in a notebook.
+
+        Args:
+            group: the key of one group to show, a tuple or dict if there are several `by` columns, or a list of groups.
+            response: the name of one response to show.
+        """
+        chosen = None if group is None and response is None else choosing.fits_of(self, group, response)
         absent = self._rows.values.absent
+        if absent is not None and chosen is not None:
+            rows, _ = self._labels.request.stacking.group_and_response(chosen)
+            absent = absent[np.unique(rows)]
         dropped = 0 if absent is None else int(absent.sum())
-        return summary_of_windows(self, self.window, self.halflife, self.lag, dropped)
+        return summary_of_windows(self, self.window, self.halflife, self.lag, dropped, chosen)
 
     def plot(
         self,
@@ -121,6 +130,14 @@ class RollingFit(Testable, Summarised):
         times = self._rows.timeline.times
         clock = None if times is None else self._labels.request.stacking.per_fit(times.values)
         return plots.plot_rolling(self, self.time, clock, terms, group, response, level)
+
+    def _tabulate(self, columns: Mapping[str, Column], each_fit: int = 1, keys: Frame | None = None) -> DataFrame:
+        """The fits' keys are those of the input rows, so a table with a row for each has the data's index."""
+        keys = self._key_frame if keys is None else keys
+        table = super()._tabulate(columns, each_fit, keys)
+        return (
+            without_copies_of_index(table, [name for name in keys.names if name not in columns]) if columns else table
+        )
 
     @lazy
     def _overall(self) -> tuple[np.ndarray, np.ndarray]:

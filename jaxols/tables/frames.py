@@ -153,6 +153,12 @@ class Frame:
             return Frame(type(self.native)(index=range(rows)))
         return self if times == 1 else self.take(self.names, np.repeat(np.arange(len(self)), times))
 
+    def repeated_with_index(self, times: int) -> "Frame":
+        """Each row `times` over. A pandas index is repeated too, so that results still line up with their rows."""
+        if not is_pandas(self.native):
+            return self.repeated(times, times * len(self))
+        return Frame(self.native.take(np.repeat(np.arange(len(self)), times)))
+
     def with_results(self, columns: Mapping[str, Column]) -> DataFrame:
         """A native table of these columns, the keys, followed by `columns`.
 
@@ -234,6 +240,16 @@ def to_pandas(table: pa.Table) -> Any:
 def as_narwhals(table: DataFrame) -> nw.DataFrame[Any]:
     """A table of results of any kind, with the methods that narwhals gives them all."""
     return nw.from_native(cast(IntoDataFrame, table), eager_only=True)
+
+
+def without_copies_of_index(table: DataFrame, names: Sequence[str]) -> DataFrame:
+    """Without those of these columns that only repeat a level of a pandas index, as pandas finds both ambiguous."""
+    if not is_pandas(table):
+        return table
+    levels = [name for name in names if list(table.index.names).count(name) == 1 and name in table.columns]
+    as_index = sys.modules["pandas"].Index
+    copies = [name for name in levels if table.index.get_level_values(name).equals(as_index(table[name]))]
+    return table.drop(columns=copies) if copies else table
 
 
 def concatenate(tables: Sequence[DataFrame]) -> DataFrame:
