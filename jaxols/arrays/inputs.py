@@ -58,9 +58,10 @@ def _check_rows(name: str, shape: tuple[int, ...], design: tuple[int, ...]) -> N
     if len(shape) > 1 and shape[-2] == rows:
         fix = f"np.asarray({name})[..., 0]" if shape[-1] == 1 else f"{name}.T" if len(shape) == 2 else f"{name}.mT"
         hint = f" It is the wrong way round: rows go on its last axis, so pass {fix}."
-        hint += " Or give ols the axis of the rows." if name == "y" else ""
     elif shape and shape[-1] == design[-1]:
         hint = " If X holds one regressor for each fit, pass X[..., None]; if it is transposed, X.mT."
+    if name == "y" and rows in shape:
+        hint += f" For ols, axis={shape.index(rows)} takes the rows from that axis."
     raise ValueError(f"X {design} has {rows} rows, so {name} must be (..., {rows}), not {shape}.{hint}")
 
 

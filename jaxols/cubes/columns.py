@@ -1,6 +1,5 @@
 """A dataset's variables as the columns of a table."""
 
-import datetime
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jaxols.cubes import dates
 from jaxols.runtime import memory
 from jaxols.runtime.intake import meanings
 from jaxols.tables.frames import Frame
@@ -18,19 +18,9 @@ POSITION = "(position)"
 """The column that numbers the places of a grid, in a table that has rows for all of them."""
 
 
-def has_own_calendar(variable: xr.Variable) -> bool:
-    """Whether it holds cftime's dates, as a climate model's output does."""
-    return variable.dtype.kind == "O" and variable.size > 0 and hasattr(variable.values.flat[0], "calendar")
-
-
 def numbers_of(name: str, variable: xr.Variable) -> np.ndarray:
     """The values in place, unless they are packed or have a number that stands for a missing one."""
     return np.asarray(meanings.numbers(name, variable).whole().filled())
-
-
-def _days_since_1970(dates: np.ndarray) -> np.ndarray:
-    start = dates.flat[0].replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
-    return ((dates - start) / datetime.timedelta(days=1)).astype(float)
 
 
 def spread(values: np.ndarray, dims: tuple[str, ...], sizes: Mapping[str, int]) -> np.ndarray:
@@ -40,8 +30,8 @@ def spread(values: np.ndarray, dims: tuple[str, ...], sizes: Mapping[str, int]) 
 
 def _column(name: str, variable: xr.Variable, sizes: Mapping[str, int]) -> object:
     dims = tuple(map(str, variable.dims))
-    if has_own_calendar(variable):
-        return spread(_days_since_1970(variable.values), dims, sizes).flatten()
+    if dates.calendar_of(variable):
+        return spread(dates.days_since_1970(variable.values), dims, sizes).flatten()
     if isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "fiubmM":
         values = variable.values if variable.dtype.kind in "mM" else numbers_of(name, variable)
         return spread(values, dims, sizes).flatten()

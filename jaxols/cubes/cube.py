@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from jaxols.arrays.inputs import check_weights
-from jaxols.cubes import columns
+from jaxols.cubes import columns, dates
 from jaxols.cubes.columns import POSITION, Variables
 from jaxols.formulas.coding import levels_of
 from jaxols.formulas.factors import Factor
@@ -114,7 +114,7 @@ def _with_time(call: Call, dataset: xr.Dataset, dim: str) -> Call:
     if has_time or dim not in dataset.coords:
         return call
     coordinate = dataset[dim].variable
-    is_ordered = coordinate.dtype.kind in "fiumM" or columns.has_own_calendar(coordinate)
+    is_ordered = coordinate.dtype.kind in "fiumM" or dates.calendar_of(coordinate)
     return call._replace(time=dim) if is_ordered else call
 
 
@@ -144,10 +144,13 @@ def open_cube(dataset: xr.Dataset, call: Call, dim: Hashable) -> tuple[Cube, Var
     """The checked call, and the variables that it reads. Those that differ from place to place are not loaded."""
     _check_call(dataset, call, dim)
     dim = str(dim)
+    dataset = dates.with_parts(dataset, call.formula)
     names = names_in(dataset)
     request = request_for(_with_time(call, dataset, dim), names, [n for n in names if n not in dataset.data_vars])
     responses = [name for factor in request.formula.responses for name in factor.columns]
     variables = {name: dataset[name].variable for name in dict.fromkeys([*responses, *request.columns])}
+    for name, variable in variables.items():
+        dates.check_comparisons(request.formula.text, name, variable)
     if not any(dim in variables[name].dims for name in responses):
         raise ValueError(f"the response {quoted(responses[0])} does not vary along {quoted(dim)}")
 

@@ -17,6 +17,7 @@ from jaxols.runtime.intake.meanings import as_numbers, is_narrow_float
 from jaxols.runtime.outputs import OutputFormat
 
 METHODS = ("bh", "holm", "bonferroni")
+_BH_ELSEWHERE = ("fdr", "fdr_bh")  # in R and statsmodels
 
 _Axis: TypeAlias = Hashable | list[Hashable]
 
@@ -74,6 +75,8 @@ def _axes(axis: _Axis, ndim: int) -> tuple[int, ...]:
 
 def adjusted(p: Array, method: str, axes: tuple[int, ...]) -> Array:
     """Floating-point p-values, adjusted in families that each span `axes`."""
+    if isinstance(method, str) and method.lower() in _BH_ELSEWHERE:
+        method = "bh"
     if not isinstance(method, str) or method.lower() not in METHODS:
         raise ValueError(f"the adjustment must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
     xp = numpy_for(p)  # NumPy sorts host arrays many times faster than XLA

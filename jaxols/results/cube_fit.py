@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxols.cubes import chunked
+from jaxols.cubes import chunked, dates
 from jaxols.cubes.columns import Variables
 from jaxols.cubes.cube import as_dataset, names_in, open_cube
 from jaxols.estimators.moderation import prior_of
@@ -126,6 +126,10 @@ class CubeFit:
         """The p-values, with each term's adjusted for testing all the places, by "bh", "holm" or "bonferroni"."""
         return self._adjusted(self._statistics(["p_value"]), method)["p_adjusted"]
 
+    def conf_int(self, level: float = 0.95) -> xr.DataArray:
+        """The confidence limits of each term, with the lower and the upper on a last dimension, `limit`."""
+        return self._statistics(LIMITS, level).to_dataarray("limit").transpose(..., "limit")
+
     def tidy(self, level: float = 0.95, adjust: str | None = None) -> pd.DataFrame:
         """A pandas table with a row for each place and term, as `TableFit.tidy` gives. It is computed at once."""
         return _as_table(self._adjusted(self._statistics(_ESTIMATES, level), adjust))
@@ -197,7 +201,7 @@ class CubeFit:
             raise TypeError(f"new must be an xarray with the dimension {quoted(dim)}")
         dataset = as_dataset(new)
         job = partial(cube_blocks.predictions, dataset.sizes[dim], interval, level)
-        found = self._unlabelled(job, self._new_variables(dataset))
+        found = self._unlabelled(job, self._new_variables(dates.with_parts(dataset, self.formula)))
         along = {name: coord for name, coord in dataset.coords.items() if coord.dims == (dim,)}
         return self._like_response(self._labelled(found, without=dim).assign_coords(along))
 
@@ -215,23 +219,31 @@ class CubeFit:
             block = block.with_prior(prior)
         return type(self)(self._plan._replace(prior=prior), self._variables, self._coords, block)
 
-    def plot(self, terms: str | Sequence[str] | None = None, *, level: float = 0.95) -> "Figure":
+    def plot(
+        self, terms: str | Sequence[str] | None = None, *, response: str | None = None, level: float = 0.95
+    ) -> "Figure":
         """Draw the coefficients, and return the matplotlib figure.
 
         Args:
             terms: the terms to draw; by default the first six, without the intercept.
+            response: the name of one response to draw.
             level: that of the confidence intervals. Two other dimensions give a map, in which a coefficient is pale
                 if its interval includes 0. One gives a line, with the intervals around it.
         """
-        dims = [*self._block.sizes, *self._block.responses]
+        responses = self._plan.cube.request.response_names
+        if response is not None and response not in responses:
+            raise ValueError(f"{quoted(response)} is not a response; they are {some(responses)}")
+        dims = [*self._block.sizes, *(self._block.responses if response is None else ())]
         if not 1 <= len(dims) <= 2:
             raise ValueError(
                 f"plot draws one or two dimensions, but the fits have {counted(len(dims), 'dimension')} "
-                f"({some(dims)}). Select some of them from to_xarray(), and plot that"
+                f"({some(dims)}). Choose a response, or select from to_xarray() and plot that"
             )
         chosen = choosing.terms_of(self.terms, terms)
-        found = self._statistics(["coef", *LIMITS], level).isel(term=chosen).compute()
-        return plot_grid(found, choosing.title_of(self._block.fit, chosen), level)
+        found = self._statistics(["coef", *LIMITS], level).isel(term=chosen)
+        if response is not None and self._block.responses:
+            found = found.sel(response=response)
+        return plot_grid(found.compute(), choosing.title_of(self._block.fit, chosen), level)
 
     @property
     def _per_fit_names(self) -> tuple[str, ...]:
@@ -292,15 +304,15 @@ class CubeFit:
         wanted = [*formula.columns, *(name for name in (cube.request.time, cube.request.weights) if name in names)]
         variables = {name: new[name].variable for name in wanted}
         sizes = cube.sizes_of(self._variables)
+        for dim in (dim for dim in cube.grid if dim in new.dims or dim in new.coords):
+            index = self._coords.indexes.get(dim)
+            if new.sizes.get(dim) != sizes[dim] or not (index is None or index.equals(new.indexes.get(dim, index))):
+                raise ValueError(f"new must have the fit's {quoted(dim)}, in its order, or none; use new.reindex_like")
         for name, variable in variables.items():
-            for dim in set(variable.dims) - {cube.dim}:
-                if dim not in cube.grid or (cube.shares_design and name in cube.series):
-                    raise ValueError(f"{quoted(name)} varies along {quoted(dim)}, which it did not in the fit")
-                index = self._coords.indexes.get(dim)
-                if new.sizes[dim] != sizes[str(dim)] or not (
-                    index is None or index.equals(new.indexes.get(dim, index))
-                ):
-                    raise ValueError(f"new must have the fit's {quoted(dim)}, in its order; use new.reindex_like")
+            dates.check_same_calendar(name, self._variables[name], variable)
+            for own in set(variable.dims) - {cube.dim}:
+                if own not in cube.grid or (cube.shares_design and name in cube.series):
+                    raise ValueError(f"{quoted(name)} varies along {quoted(own)}, which it did not in the fit")
         return variables
 
 

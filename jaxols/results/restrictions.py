@@ -34,20 +34,36 @@ def restrictions_of(given: Sequence[Hypothesis], coding: Coding) -> Restrictions
     return _from_texts(texts, coding) if len(texts) == len(given) else _from_arrays(given, len(coding.terms))
 
 
-def _parsed(text: str, coding: Coding) -> np.ndarray:
-    """A row [R, q] for each restriction. The name of a whole factor or interaction stands for each of its terms."""
+def _check_baselines(text: str, coding: Coding) -> None:
+    """Refuse a factor's baseline written as a term, which the nearest term's name would be bad advice for."""
+    for factor, levels in coding.levels.items():
+        names = [f"{factor.name}[T.{level}]" for level in levels.to_pylist()]
+        absent = [name for name in names if not any(name in term for term in coding.terms)]
+        if len(absent) == 1 and len(names) > 1 and absent[0] in text:
+            other = next(name for name in names if name not in absent)
+            raise ValueError(
+                f"{quoted(absent[0])} is the baseline, so it has no term: leave it out. {quoted(other)} alone is "
+                "already the difference from it"
+            )
+
+
+def _parsed(text: str, coding: Coding) -> tuple[list[str], np.ndarray]:
+    """A name and a row [R, q] for each restriction. A whole factor or interaction stands for each of its terms."""
     owners = (":".join(part.factor.name for part in product) for product in coding.owners())
     (owned,) = np.nonzero([name.replace(" ", "") == text.replace(" ", "") for name in owners])
-    if not len(owned) or text in coding.terms:
-        return hypotheses.parse(text, coding.terms)
-    return (np.arange(len(coding.terms) + 1) == owned[:, None]).astype(float)
+    if len(owned) and text not in coding.terms:
+        return [coding.terms[i] for i in owned], (np.arange(len(coding.terms) + 1) == owned[:, None]).astype(float)
+    try:
+        rows = hypotheses.parse(text, coding.terms)
+    except ValueError:
+        _check_baselines(text, coding)
+        raise
+    return [text] if len(rows) == 1 else [f"{text} [{i + 1}]" for i in range(len(rows))], rows
 
 
 def _from_texts(texts: Sequence[str], coding: Coding) -> Restrictions:
-    parts = [_parsed(text, coding) for text in texts]
-    names = []
-    for text, part in zip(texts, parts, strict=True):
-        names += [text] if len(part) == 1 else [f"{text} [{i + 1}]" for i in range(len(part))]
+    parsed = [_parsed(text, coding) for text in texts]
+    names, parts = [name for own, _ in parsed for name in own], [rows for _, rows in parsed]
     matrix = np.concatenate(parts)
     return Restrictions(names, matrix[:, :-1, None], matrix[:, -1:])
 

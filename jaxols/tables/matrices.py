@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -16,10 +15,12 @@ from jaxols.files import Files
 from jaxols.messages import counted, quoted, some
 from jaxols.runtime import chunks, memory, threads
 from jaxols.runtime.intake import meanings
+from jaxols.runtime.intake.given import Given
 from jaxols.tables import intake
 from jaxols.tables.beside import Beside, Samples
 from jaxols.tables.frames import Data, Frame
 from jaxols.tables.keys import key_text
+from jaxols.tables.request import ends_as_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,6 @@ Matrix: TypeAlias = Data | ArrayLike | Files | os.PathLike[str]
 """A table, array or file of numbers, with the samples as its columns or as its rows."""
 
 _NAMELESS = ("", "column1", "__index_level_0__")  # what row names are called when they are read from a file
-_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".feather", ".xlsx", ".dta"}
 
 
 class _Read(NamedTuple):
@@ -54,7 +54,7 @@ class _Matched(NamedTuple):
 
 def is_file_name(value: object) -> bool:
     """Whether `value` is text that ends as a table's file does, and names a file."""
-    return isinstance(value, str) and Path(value).suffix.lower() in _SUFFIXES and os.path.isfile(value)
+    return isinstance(value, str) and ends_as_file(value) and os.path.isfile(value)
 
 
 def is_matrix(value: object) -> bool:
@@ -106,18 +106,36 @@ def _is_a_sample(label: str, sheet: Frame) -> bool:
     return any(label in _texts(samples.labels) for samples in _candidates(sheet))
 
 
+def _are_the_samples(labels: np.ndarray, sheet: Frame) -> bool:
+    texts = set(_texts(labels)) if len(labels) == len(sheet) else None
+    return any(texts == set(_texts(samples.labels)) for samples in _candidates(sheet))
+
+
+def _numbers(name: str, given: object) -> Given:
+    try:
+        return meanings.numbers(name, given)
+    except TypeError:
+        table = nw.from_native(given, pass_through=True)
+        schema = table.schema if isinstance(table, nw.DataFrame) else {}
+        if others := [column for column, dtype in schema.items() if not (dtype.is_numeric() or dtype == nw.Boolean)]:
+            raise TypeError(
+                f"{name} must hold only numbers besides its labels, but has other values in {some(others)}. Leave out "
+                "any annotation, and join it to the results afterwards"
+            ) from None
+        raise
+
+
 def _labels_and_rest(table: nw.DataFrame, sheet: Frame) -> tuple["pd.Index | None", object]:
     """The first column if it labels the rows, as it does in a table with no index; and the rest of the table."""
     import pandas as pd
 
     native = table.to_native()
-    is_pandas = isinstance(native, pd.DataFrame)
-    has_index = is_pandas and not (isinstance(native.index, pd.RangeIndex) and native.index.name is None)
-    if has_index or not table.shape[1]:
+    if not table.shape[1] or (isinstance(native, pd.DataFrame) and native.index.name is not None):
         return None, native
     first = table[:, 0]
     if first.dtype.is_integer():  # which may as well be counts
-        is_key = first.name in sheet.names or (not is_pandas and first.is_unique().all())
+        is_spare = table.shape[1] == len(sheet) + 1 or _are_the_samples(first.to_numpy(), sheet)
+        is_key = first.name in sheet.names or (is_spare and first.is_unique().all())
         holds_labels = is_key and not _is_a_sample(str(first.name), sheet)
     else:
         holds_labels = not (first.dtype.is_numeric() or first.dtype == nw.Boolean)
@@ -139,7 +157,7 @@ def _read(name: str, given: Matrix, sheet: Frame) -> _Read:
             rows, numbers = _labels_and_rest(nw.from_native(given, eager_only=True), sheet)
     elif isinstance(nw.from_native(given, pass_through=True), nw.DataFrame | nw.LazyFrame):
         rows, numbers = _labels_and_rest(nw.from_native(intake.frame_of(given).native, eager_only=True), sheet)
-    found = meanings.numbers(name, numbers)
+    found = _numbers(name, numbers)
     if len(found.shape) != 2 or not found.shape[0] * found.shape[1]:
         hint = "; for a cube, fit an xarray with dim" if len(found.shape) > 2 else ""
         raise ValueError(f"{name} must be a matrix with some rows and columns, but its shape is {found.shape}{hint}")
@@ -194,6 +212,11 @@ def _mismatch(name: str, matrix: _Read, sheet: Frame) -> ValueError:
     )
 
 
+def _has_own_labels(sheet: Frame) -> bool:
+    """Whether the index is meant as labels. Nameless integers may be no more than the rows' numbers."""
+    return sheet.index is not None and (sheet.index.name is not None or sheet.index.dtype.kind not in "iu")
+
+
 def _by_label(name: str, matrix: _Read, sheet: Frame) -> _Matched | None:
     if matrix.columns is None or len(matrix.columns) != len(sheet):
         return None
@@ -202,12 +225,14 @@ def _by_label(name: str, matrix: _Read, sheet: Frame) -> _Matched | None:
         if (order := _order(_texts(samples.labels), labels)) is None:
             continue
         if found is not None and (order != found.order).any():
+            is_index = sheet.index is not None and _texts(sheet.index) == _texts(found.samples.labels)
+            first = "the row numbers" if is_index else quoted(found.samples.name)
             raise ValueError(
-                f"columns {quoted(found.samples.name)} and {quoted(samples.name)} of data both hold the labels of "
+                f"{first} and {quoted(samples.name)} of data both hold the labels of "
                 f"{name}, in different orders. Make the right one the index, or leave the other out"
             )
         found = found or _Matched(matrix, order, samples, bool((order == np.arange(len(order))).all()))
-        if sheet.index is not None and _texts(sheet.index) == _texts(samples.labels):
+        if _has_own_labels(sheet) and _texts(sheet.index) == _texts(samples.labels):
             break
     return found
 

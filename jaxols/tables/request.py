@@ -1,5 +1,7 @@
 """What a call asks for, checked against the table's columns before any work."""
 
+import fnmatch
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -21,6 +23,7 @@ Names: TypeAlias = str | int | Sequence[object] | None
 """One column or several, as a caller may name them."""
 
 _MATRIX = "(the matrix)"
+_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".feather", ".xlsx", ".dta"}
 
 
 class Request(NamedTuple):
@@ -147,6 +150,11 @@ def _time_of(time: str | None, cov: Covariance) -> str | None:
     return labels[0]
 
 
+def ends_as_file(text: str) -> bool:
+    """Whether `text` has the suffix of a file that can hold a table."""
+    return os.path.splitext(text)[1].lower() in _SUFFIXES
+
+
 def _formula_of(call: Call, names: Sequence[str], reserved: Sequence[str]) -> Formula:
     if not isinstance(call.responses, MatrixResponses):
         return parsing.parse(call.formula, names, reserved, call.context, cast(str | None, call.responses))
@@ -157,6 +165,10 @@ def _formula_of(call: Call, names: Sequence[str], reserved: Sequence[str]) -> Fo
 def request_for(call: Call, names: Sequence[str], not_in_dot: Sequence[str] = ()) -> Request:
     """Check the call against a table with these column `names`. A "." stands for none of those `not_in_dot`."""
     cov, named = covariance.checked(call.cov), call.named_columns()
+    for role, value in (("responses", call.responses), ("weights", call.weights)):
+        is_no_file = isinstance(value, str) and ends_as_file(value) and not os.path.isfile(value)
+        if is_no_file and value not in names and not fnmatch.filter(names, str(value)):
+            raise ValueError(f"{role} is {quoted(value)}, but there is no such file, and no such column")
     for role, name in named:
         check_column(role, name, names)
     cov = covariance.with_labels(cov, list(map(_label, covariance.labels_of(cov))))

@@ -51,6 +51,8 @@ def test_shapes_that_could_mean_two_things_are_refused(data):
         jaxols.ols(X, cube, weights[..., 0], axis=0)
     with pytest.raises(ValueError, match="axis must be one of the axes of y"):
         jaxols.ols(X, cube, axis=3)
+    with pytest.raises(ValueError, match="axis=0 takes the rows"):
+        jaxols.ols(X, cube)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

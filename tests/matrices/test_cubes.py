@@ -104,6 +104,8 @@ def test_every_method_agrees_with_the_long_table_and_with_dask(formula, data):
     ]:
         close(method(fit)[name].values.ravel(), method(long)[name])
         same(method(lazy), method(fit))
+    close(fit.conf_int(0.9).values.reshape(6, 3, 2), long.conf_int(0.9))
+    close(lazy.p_adjusted().values.reshape(6, 3), long.p_adjusted())
     close(fit.vif().values.ravel(), long.vif().vif)
     for ours, theirs in [(lazy.tidy(adjust="bh"), long.tidy(adjust="bh")), (fit.glance(), long.glance())]:
         pd.testing.assert_frame_equal(ours.assign(lat=-ours.lat), theirs, check_dtype=False)
@@ -168,6 +170,30 @@ def test_a_climate_models_calendar(data):
     expected = jaxols.fit("sst ~ time", data.assign_coords(time=30.0 * (360 + np.arange(24))), dim="time")
     same(found.coef, expected.coef)
 
+    other = xr.date_range("2000", periods=24, freq="MS", calendar="noleap", use_cftime=True)
+    for new in (data.assign_coords(time=other), data):
+        with pytest.raises(ValueError, match="but it held dates of the calendar '360_day'"):
+            found.predict(new)
+    with pytest.raises(ValueError, match=r"as in I\(time.dt.year >= 1993\)"):
+        jaxols.fit("sst ~ I(time > '2001-01-01')", data.assign_coords(time=times), dim="time")
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+def test_parts_of_dates(calendar, data):
+    needs("cftime")
+    dated = data.assign_coords(time=xr.date_range("2000", periods=24, freq="MS", calendar=calendar))
+    plain = data.assign(s=data.time.dt.season, y=data.time.dt.year, m=data.time.dt.month)
+    for formula, by_hand in [
+        ("time.dt.season", "s"),
+        ("I(time.dt.year > 2000) + C(time.dt.month > 6)", "I(y > 2000) + C(m > 6)"),
+    ]:
+        fit, expected = (
+            jaxols.fit(f"wind ~ {formula}", dated, dim="time"),
+            jaxols.fit(f"wind ~ {by_hand}", plain, dim="time"),
+        )
+        close(fit.coef, expected.coef)
+        close(fit.predict(dated).fitted, expected.fitted)
+
 
 def test_a_map_has_latitude_upwards(data):
     pyplot = needs("matplotlib.pyplot")
@@ -177,6 +203,8 @@ def test_a_map_has_latitude_upwards(data):
     close(axes.collections[-1].get_array().filled(np.nan), fit.coef.sel(term="enso").transpose("lat", "lon"))
     line = jaxols.fit("sst ~ time + enso", data.isel(lon=0), dim="time").plot().axes[1].lines[0]
     close(line.get_ydata(), fit.coef.sel(term="enso", lon=10))
+    axes = jaxols.fit("wind + sst ~ time + enso", data, dim="time").plot("enso", response="sst").axes[0]
+    close(axes.collections[-1].get_array().filled(np.nan), fit.coef.sel(term="enso").transpose("lat", "lon"))
     pyplot.close("all")
 
 
@@ -198,5 +226,6 @@ def test_what_cannot_be_meant_is_refused(data):
         jaxols.fit("sst ~ time", data)
     with pytest.raises(TypeError, match="data is a DataFrame"):
         jaxols.fit("sst ~ time", data.to_dataframe(), dim="time")
-    with pytest.raises(ValueError, match="must have the fit's 'lat'"):
-        jaxols.fit("sst ~ time + wind", data, dim="time").predict(data.isel(lat=[2, 1, 0]))
+    for formula in ("sst ~ time + wind", "sst ~ time + enso"):
+        with pytest.raises(ValueError, match="must have the fit's 'lat'"):
+            jaxols.fit(formula, data, dim="time").predict(data.isel(lat=[2, 1, 0]))

@@ -131,14 +131,42 @@ def test_labels_that_do_not_match_are_listed(samples, genes, precision):
         jaxols.fit(FORMULA, samples.reset_index().assign(twin=samples.index[::-1]), responses=genes)
 
 
+def test_row_numbers_do_not_overrule_a_column_of_numbered_samples(samples, genes, precision, peers):
+    sheet = samples.reset_index(drop=True).assign(id=range(12)).sample(frac=1, random_state=0)
+    numbered, weights = (matrix.set_axis(range(12), axis=1) for matrix in (genes, precision))
+    check(jaxols.fit(FORMULA, sheet, responses=numbered, weights=weights), peers)
+    for matrix in (numbered, numbered.rename(columns=str), numbered.T):
+        with pytest.raises(ValueError, match="the row numbers and 'id' of data both hold"):
+            jaxols.fit(FORMULA, sheet.reset_index(drop=True), responses=matrix)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_first_column_of_numbers_may_be_labels_or_counts(kind, samples, genes):
+    entrez = genes.set_axis(pd.Index(np.arange(40) * 7 + 100, name="entrez")).reset_index()
+    assert jaxols.fit(FORMULA, samples, responses=as_kind(kind, entrez)).responses[:2] == ["100", "107"]
+    counts = pd.DataFrame(np.arange(480).reshape(12, 40) ** 2, columns=genes.index.tolist())
+    fit = jaxols.fit(FORMULA, samples.reset_index(), responses=as_kind(kind, counts))
+    assert fit.responses == genes.index.tolist()
+
+
+def test_a_factor_in_contrasts(samples, genes):
+    fit = jaxols.fit(FORMULA, samples, responses=genes)
+    own = fit.tidy(adjust="bh").query("term.str.startswith('group')").reset_index(drop=True)
+    pd.testing.assert_frame_equal(fit.contrast("group", adjust="fdr"), own)
+    with pytest.raises(ValueError, match=r"'group\[T.a\]' is the baseline"):
+        fit.contrast("group[T.b] - group[T.a]")
+
+
 def test_bad_matrices_are_refused(samples, genes, precision):
     with pytest.raises(ValueError, match="must not be negative"):
         jaxols.fit(FORMULA, samples, responses=genes, weights=-precision)
     with pytest.raises(ValueError, match="goes with a matrix of responses"):
         jaxols.fit("age ~ group", samples, weights=precision)
-    with pytest.raises(TypeError, match="column 'S1' of responses must hold real numbers"):
+    with pytest.raises(TypeError, match="has other values in 'S1'"):
         jaxols.fit(FORMULA, samples, responses=genes.assign(S1="x"))
     with pytest.raises(TypeError, match="for one response, add it to the table"):
         jaxols.fit(FORMULA, samples, responses=genes.iloc[0])
+    with pytest.raises(ValueError, match="there is no such file, and no such column"):
+        jaxols.fit(FORMULA, samples, responses="count.csv")
     with pytest.raises(ValueError, match="must have the form '~ x1"):
         jaxols.fit("age ~ group", samples, responses=genes)
