@@ -20,7 +20,7 @@ import numpy as np
 from jaxols.inference import sandwich
 from jaxols.inference.basis import Model, Units
 from jaxols.inference.discounting import DecaySums
-from jaxols.inference.errors import CLASSICAL, Errors, Needs
+from jaxols.inference.errors import CLASSICAL, Errors, Needs, White
 from jaxols.inference.estimates import Estimates, estimate, with_p_values
 from jaxols.inference.fitted import Fitted
 from jaxols.layouts.rolling.choice import Chosen
@@ -43,8 +43,6 @@ _log = logging.getLogger("jaxols")
 Report: TypeAlias = Callable[[Model, DecaySums | None, Tree], Tree]
 """A function of some windows' models, their sums for a half-life, and a per-fit tree. It gives what is kept of them."""
 
-_FROM_SQUARED_SCORES = {"HC0": False, "HC1": True}
-"""The errors that need only the sum of the squared scores, and whether they adjust it for the rank."""
 
 
 class _Early(NamedTuple):
@@ -70,7 +68,7 @@ def estimates_of(spec: Spec, weighted: bool, model: Model) -> Estimates:
 
 def layout_of_windows(chosen: Chosen, errors: Errors) -> Rolling:
     """The layout of the `chosen` windows, which starts with running sums if those can give these `errors`."""
-    has_moments = errors.name in _FROM_SQUARED_SCORES
+    has_moments = errors.needs is Needs.SQUARED_SCORES
     return Rolling(chosen, has_moments or errors.needs is Needs.NOTHING, has_moments)
 
 
@@ -122,7 +120,7 @@ def fit_windows_on_device(
 def _report_summed(report: Report, errors: Errors, state: Summed, per_fit: Tree) -> Tree:
     meat = None
     if state.squared_scores is not None:
-        meat = sandwich.plain_meat(_FROM_SQUARED_SCORES[errors.name], state.solution, state.squared_scores, None)
+        meat = sandwich.plain_meat(cast(White, errors).adjusts_for_rank, state.solution, state.squared_scores, None)
     return report(Model(state.solution, meat), state.decayed, per_fit)
 
 

@@ -102,7 +102,7 @@ def _roller_of(table: InMemory, rule: Rule) -> Roller:
         complete,
         rule.least_rows(table.spec.terms),
         table.request.errors,
-        [stacking.stacked_labels(labels) for labels in table._labels_or_order()[0]],
+        [stacking.stacked_labels(labels) for labels in table.labels_or_order()[0]],
         take_fits(table.units, groups.codes, len(groups.codes)),
         table.coding.margins(),
         stacking.responses,

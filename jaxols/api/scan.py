@@ -12,13 +12,14 @@ from jaxols.arrays.inputs import check_weights, jax_arrays
 from jaxols.results.scan import Scan, ScanLabels
 from jaxols.runtime import memory
 from jaxols.runtime.context import is_traced
-from jaxols.runtime.intake import meanings
+from jaxols.runtime.intake import containers, meanings
 from jaxols.runtime.intake.alignment import LabelledAxes, check_aligned
 from jaxols.runtime.intake.given import Given
 from jaxols.scans import conversion
 from jaxols.scans.basis import basis_of, usable_weights
 from jaxols.scans.predictors import Predictors
 from jaxols.scans.responses import Model
+from jaxols.scans.tiles import Missing
 
 
 def scan(
@@ -28,6 +29,7 @@ def scan(
     *,
     weights: ArrayLike | None = None,
     p_max: float | None = None,
+    missing: float | None = None,
     impute: str | None = None,
     progress: bool = True,
 ) -> Scan:
@@ -40,6 +42,7 @@ def scan(
         covariates: (n, c), or (n,) for one. They are in every fit.
         weights: (n,), proportional to the inverse variances. A row of weight 0 is left out.
         p_max: keep only the pairs whose p-value is at most this. That is faster, and needs memory only for those.
+        missing: a number that marks missing values among the predictors, such as -9 for genotypes.
         impute: "mean" to replace a predictor's missing values by the mean of its others. By default, each pair
             leaves out the rows that it lacks, as `ols` does.
         progress: whether long work shows a bar, in a terminal or a notebook.
@@ -53,19 +56,15 @@ def scan(
        predictor  coef
     0          0   1.0
     """
-    _check_options(p_max, impute, progress)
+    _check_options(p_max, missing, impute, progress)
     if is_traced(jax_arrays(predictors, responses, covariates, weights)):
         raise TypeError("a scan cannot run under jit, vmap or grad; there, use ols")
-    source = Predictors(predictors, impute is not None)
+    source = Predictors(predictors, Missing(missing, impute is not None))
     if len(source.shape) != 2:
         hint = "; for one predictor, pass [predictors]" if len(source.shape) == 1 else ""
         raise ValueError(f"predictors must be (predictors, rows), not {source.shape}{hint}")
     Y = meanings.numbers("responses", responses)
-    C = (
-        conversion.no_columns(source.shape[1])
-        if covariates is None
-        else meanings.measurements("covariates", covariates)
-    )
+    C = conversion.no_columns(source.shape[1]) if covariates is None else _read_covariates(covariates)
     w = None if weights is None else meanings.numbers("weights", weights)
     rows = _checked_rows(source, Y, C, w)
 
@@ -86,7 +85,9 @@ def scan(
     )
 
 
-def _check_options(p_max: Any, impute: Any, progress: Any) -> None:
+def _check_options(p_max: float | None, missing: object, impute: object, progress: object) -> None:
+    if missing is not None and (isinstance(missing, bool) or not isinstance(missing, Real)):
+        raise TypeError(f"missing must be one number, such as -9, not {missing!r}")
     if p_max is not None and (isinstance(p_max, bool) or not isinstance(p_max, Real)):
         raise TypeError(f"p_max must be a number, such as 5e-8, not {p_max!r}")
     if p_max is not None and not 0 < float(p_max) <= 1:
@@ -95,6 +96,17 @@ def _check_options(p_max: Any, impute: Any, progress: Any) -> None:
         raise ValueError(f"impute must be 'mean' or None, not {impute!r}")
     if not isinstance(progress, bool):
         raise TypeError(f"progress must be True or False, not {progress!r}")
+
+
+def _read_covariates(covariates: ArrayLike) -> Given:
+    for part in containers.read("covariates", covariates).parts:
+        is_text = part.kind == "labels" and any(isinstance(value, str) for value in part.values.flat)
+        if part.is_categorical or is_text:
+            raise TypeError(
+                "covariates must be numbers, but some are text or categories. "
+                "Make their dummies with pandas.get_dummies(covariates, drop_first=True)"
+            )
+    return meanings.measurements("covariates", covariates)
 
 
 def _checked_rows(predictors: Predictors, Y: Given, C: Given, weights: Given | None) -> list[LabelledAxes]:

@@ -56,8 +56,7 @@ class Model(Generic[Job, Result]):
 
     def summary(self, result: Result) -> Summary:
         """What the terminal shows."""
-        group = getattr(self.job, "summary_group", None)
-        return result.summary() if isinstance(result, RollingFit) else result.summary(group or None)
+        return result.summary(self.job.summary_group or None)
 
     def plot(self, result: Result) -> "Figure":
         """The figure for --plot."""

@@ -106,6 +106,9 @@ class Fitting(Written, Modelled):
         list[str], _flag(OUTPUT, "KEY", "Draw one group (for fit, its residuals). Give a key for each --by.")
     ] = field(default_factory=list)
     plot_response: Annotated[str | None, _flag(OUTPUT, "NAME", "Draw only this response.")] = None
+    summary_group: Annotated[
+        list[str], _flag(OUTPUT, "KEY", "Print one group's summary in full. Give a key for each --by.")
+    ] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -113,9 +116,6 @@ class Saved(Fitting):
     """A job whose fit can be saved."""
 
     save: Annotated[Path | None, _flag(OUTPUT, "MODEL", "Save the fit, for jaxols predict or jaxols.load.")] = None
-    summary_group: Annotated[
-        list[str], _flag(OUTPUT, "KEY", "Print one group's summary in full. Give a key for each --by.")
-    ] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)

@@ -20,7 +20,8 @@ class Needs(Enum):
     """What a covariance needs beyond the solution."""
 
     NOTHING = auto()
-    ROWS = auto()
+    SQUARED_SCORES = auto()
+    LEVERAGES = auto()
     ORDER = auto()  # the rows' times as labels, or else a layout whose rows are in order
     CLUSTERS = auto()
 
@@ -65,8 +66,11 @@ class White:
     name: str
     leverage_power: int = 0  # each squared residual is divided by (1 − h) to this power
     adjusts_for_rank: bool = False
-    needs = Needs.ROWS
     lags = 0
+
+    @property
+    def needs(self) -> Needs:
+        return Needs.LEVERAGES if self.leverage_power else Needs.SQUARED_SCORES
 
     def meat(self, layout: Layout, solution: Solution, labels: Sequence[RowLabels]) -> Meat:
         gram, count = layout.total(cached_partial(sandwich.white_terms, self.leverage_power), solution)

@@ -73,8 +73,11 @@ def _axes(axis: _Axis, ndim: int) -> tuple[int, ...]:
     return tuple(sorted(axes))
 
 
-def adjusted(p: Array, method: str, axes: tuple[int, ...]) -> Array:
-    """Floating-point p-values, adjusted in families that each span `axes`."""
+def adjusted(p: Array, method: str, axes: tuple[int, ...], tests: int | None = None) -> Array:
+    """Floating-point p-values, adjusted in families that each span `axes`.
+
+    With a number of `tests`, these are only the smallest p-values of families of that size.
+    """
     if isinstance(method, str) and method.lower() in _BH_ELSEWHERE:
         method = "bh"
     if not isinstance(method, str) or method.lower() not in METHODS:
@@ -85,13 +88,13 @@ def adjusted(p: Array, method: str, axes: tuple[int, ...]) -> Array:
     with precision_for(p):
         moved = xp.moveaxis(p, axes, last)
         families = moved.reshape(*moved.shape[:others], math.prod(moved.shape[others:]))
-        found = xp.minimum(_adjust(xp, families, method.lower()), 1)
+        found = xp.minimum(_adjust(xp, families, method.lower(), tests), 1)
         return xp.moveaxis(found.reshape(moved.shape), last, axes)
 
 
-def _adjust(xp: ModuleType, p: Array, method: str) -> Array:
+def _adjust(xp: ModuleType, p: Array, method: str, count: int | None) -> Array:
     missing = xp.isnan(p)
-    tests = (~missing).sum(-1, keepdims=True)
+    tests = (~missing).sum(-1, keepdims=True) if count is None else count
     if method == "bonferroni":
         return p * tests
     order = xp.argsort(p, axis=-1)  # NaN goes last

@@ -1,6 +1,7 @@
 """The result of `ols`."""
 
 import math
+from collections.abc import Hashable
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import NamedTuple, Self, TypeAlias, overload
@@ -23,6 +24,7 @@ from jaxols.messages import counted
 from jaxols.results import permuting
 from jaxols.results.description import Notes, column_name, times_in, what_was_found
 from jaxols.results.lazy import lazy
+from jaxols.results.pytrees import TreeOfStatistics
 from jaxols.results.statistics import Contrast, Statistics, check_restrictions
 from jaxols.runtime import memory
 from jaxols.runtime.chunks import map_fits
@@ -56,14 +58,12 @@ class _Rows(NamedTuple):
 
 
 @jax.tree_util.register_pytree_node_class
-class Fit(Statistics):
+class Fit(TreeOfStatistics):
     """A batch of regressions: an immutable pytree whose leaves all begin with the batch's axes.
 
     Indexing it, as in `fit[3]` or `fit[fit.r2 > 0.5]`, gives those fits. If `ols` was given an `axis`, the methods
     take and give rows on that axis.
     """
-
-    # A fit is held with its fits last, or as the leaves that a transform gave it. Each yields the other.
 
     _notes: Notes
 
@@ -73,19 +73,9 @@ class Fit(Statistics):
         super().__init__(spec, fitted, shape, output_format)
         self.__dict__["_notes"] = notes
 
-    def tree_flatten(self) -> tuple[tuple[Fitted], tuple[Spec, Notes]]:
-        """The fit's arrays and what is static about it, for JAX's transforms."""
-        return (self._leaves,), (self._spec, self._notes)
-
-    @classmethod
-    def tree_unflatten(cls, static: tuple[Spec, Notes], children: tuple[Fitted]) -> "Fit":
-        """The fit that `tree_flatten` took apart, with these arrays."""
-        fit = object.__new__(cls)
-        fit.__dict__.update(_spec=static[0], _notes=static[1], _leaves=children[0], _traced=is_traced(children))
-        return fit
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _unpickled, ((self._spec, self._notes), jax.tree.map(np.asarray, self._leaves))
+    @property
+    def _static(self) -> dict[str, Hashable]:
+        return {"_spec": self._spec, "_notes": self._notes}
 
     @lazy
     def _leaves(self) -> Fitted:
@@ -93,25 +83,8 @@ class Fit(Statistics):
         return self._public(self._fitted._replace(estimates=found, state=self._model.solution, ready=None))
 
     @lazy
-    def _shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self._leaves.estimates.sigma.shape
-
-    @lazy
     def _fitted(self) -> Fitted:  # type: ignore[override]
-        shape = self._shape
-
-        def fits_last(leaf: Array) -> Array:
-            leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
-            leaf = leaf.reshape(math.prod(shape), *leaf.shape[len(shape) :])
-            return leaf.transpose(*range(1, leaf.ndim), 0)
-
-        with precision_for(self._leaves):
-            return jax.tree.map(fits_last, self._leaves)
-
-    @lazy
-    def _format(self) -> OutputFormat:  # type: ignore[override]
-        sigma = self._leaves.estimates.sigma
-        return OutputFormat.for_inputs(sigma, sigma.dtype == np.float32)
+        return self._leaves_with_fits_last()
 
     def _with_fitted(self, fitted: Fitted) -> Self:
         return type(self)(self._spec, fitted, self._shape, self._format, self._notes)
@@ -146,8 +119,7 @@ class Fit(Statistics):
 
     def __repr__(self) -> str:
         phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}"]
-        # Under a transform, or from `jax.eval_shape`, the leaves have no values.
-        if not self._traced and _has_values(self.__dict__.get("_fitted") or self._leaves):
+        if self._has_values:
             phrases += what_was_found(self._spec, self._notes, self._fitted.estimates)
         return f"<jaxols.Fit: {'; '.join(phrases)}>"
 
@@ -314,16 +286,6 @@ class Fit(Statistics):
         options = permuting.Options(permutations, seed, flip_signs, progress)
         found = permuting.of_arrays(self._fitted, self._spec.intercept, self._notes.names, data, term, blocks, options)
         return permuting.Permuted(*(array.reshape(self._shape) for array in found))
-
-
-def _unpickled(static: tuple[Spec, Notes], leaves: Fitted) -> Fit:
-    return Fit.tree_unflatten(static, (jax.tree.map(read_only, leaves),))
-
-
-def _has_values(fitted: Fitted) -> bool:
-    status = fitted.estimates.status
-    is_here = isinstance(status, np.ndarray | np.generic) or getattr(status, "is_fully_addressable", False)
-    return is_here and status.dtype == np.int8
 
 
 def _broadcast(array: Array, shape: tuple[int, ...]) -> Array:

@@ -1,7 +1,7 @@
 """The result of `rolling_ols`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple, NoReturn
 
 import jax
@@ -12,6 +12,7 @@ from jaxols.inference.fitted import Fitted
 from jaxols.messages import counted
 from jaxols.results.description import Notes, what_was_found
 from jaxols.results.lazy import lazy
+from jaxols.results.pytrees import TreeOfStatistics
 from jaxols.results.statistics import Statistics
 from jaxols.runtime.context import Array, Tree, is_traced, precision_for
 from jaxols.runtime.outputs import OutputFormat, read_only
@@ -27,7 +28,7 @@ class Settings(NamedTuple):
 
 
 @jax.tree_util.register_pytree_node_class
-class RollingStatistics(Statistics):
+class RollingStatistics(TreeOfStatistics):
     """The statistics of the window that ends at each row, as `rolling_ols` returns them.
 
     They are those of a `Fit` but for `vcov`: `coef`, `std_error` and `p_value` are (..., n, k), and `r2`, `nobs` and
@@ -40,38 +41,22 @@ class RollingStatistics(Statistics):
     [-4.33, 3.0]
     """
 
-    # It is held with its windows last, or as the leaves that a transform gave it. Each yields the other.
-
     _settings: Settings
 
     def __init__(self, settings: Settings, found: Found, shape: tuple[int, ...], output_format: OutputFormat) -> None:
         super().__init__(settings.spec, Fitted(found.estimates, None), shape, output_format)
         self.__dict__.update(_settings=settings, _found=found)
 
-    def tree_flatten(self) -> tuple[tuple[Found], Settings]:
-        """The leaves and the static part, for JAX."""
-        return (self._leaves,), self._settings
-
-    @classmethod
-    def tree_unflatten(cls, settings: Settings, children: tuple[Found]) -> "RollingStatistics":
-        """The statistics that `tree_flatten` took apart."""
-        result = object.__new__(cls)
-        result.__dict__.update(
-            _spec=settings.spec, _settings=settings, _leaves=children[0], _traced=is_traced(children)
-        )
-        return result
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _unpickled, (self._settings, jax.tree.map(np.asarray, self._leaves))
+    @property
+    def _static(self) -> dict[str, Hashable]:
+        return {"_spec": self._spec, "_settings": self._settings}
 
     def __dir__(self) -> Iterable[str]:
         return [name for name in super().__dir__() if name != "vcov"]
 
     def __repr__(self) -> str:
         phrases = [f"batch {self._shape}, {counted(self._spec.terms, 'term')}", self._settings.options]
-        status = (self.__dict__.get("_found") or self._leaves).estimates.status
-        has_values = isinstance(status, np.ndarray | np.generic) or getattr(status, "is_fully_addressable", False)
-        if not self._traced and has_values and status.dtype == np.int8:
+        if self._has_values:
             phrases += what_was_found(self._spec, self._settings.notes, self._fitted.estimates)
         return f"<jaxols rolling fits: {'; '.join(phrases)}>"
 
@@ -92,33 +77,13 @@ class RollingStatistics(Statistics):
         return self._public(self._found)
 
     @lazy
-    def _shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self._leaves.estimates.sigma.shape
-
-    @lazy
     def _found(self) -> Found:
-        shape = self._shape
-
-        def windows_last(leaf: Array) -> Array:
-            leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
-            return leaf.reshape(math.prod(shape), *leaf.shape[len(shape) :]).T
-
-        with precision_for(self._leaves):
-            return jax.tree.map(windows_last, self._leaves)
+        return self._leaves_with_fits_last()
 
     @lazy
     def _fitted(self) -> Fitted:  # type: ignore[override]
         return Fitted(self._found.estimates, None)
 
     @lazy
-    def _format(self) -> OutputFormat:  # type: ignore[override]
-        sigma = self._leaves.estimates.sigma
-        return OutputFormat.for_inputs(sigma, sigma.dtype == np.float32)
-
-    @lazy
     def _overall(self) -> tuple[Array, Array]:
         return self._overall_from(self._goodness.f_value if self._found.f_value is None else self._found.f_value)
-
-
-def _unpickled(settings: Settings, leaves: Tree) -> RollingStatistics:
-    return RollingStatistics.tree_unflatten(settings, (jax.tree.map(read_only, leaves),))

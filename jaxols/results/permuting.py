@@ -164,7 +164,7 @@ def of_table(table: "Table", fitted: Fitted, term: Any, blocks: Any, options: Op
     """The columns of the test's table, with a value for each fit of the `table`. Each group is tested apart."""
     from jaxols.tables.frames import Picked  # only now, as fits of arrays do not load the dataframe libraries
     from jaxols.tables.in_memory import InMemory
-    from jaxols.tables.shared_designs import _rows_of_groups
+    from jaxols.tables.shared_designs import rows_of_groups
 
     options.check(fitted)
     if table.request.formula.is_projected:
@@ -182,7 +182,7 @@ def of_table(table: "Table", fitted: Fitted, term: Any, blocks: Any, options: Op
         raise ValueError("permute cannot test the intercept beside times or very large integers: subtract an origin")
     parts = []
     with progress_bar("Permuting", options.progress) as advance:
-        for group, rows in enumerate(_rows_of_groups(source, table.groups.labels, None)):
+        for group, rows in enumerate(rows_of_groups(source, table.groups.labels, None)):
             X = np.empty((spec.terms - spec.intercept, len(rows)))
             source.fill_regressors(rows, X)
             Y = source.responses if len(rows) == source.rows else source.responses.take(rows, 1)

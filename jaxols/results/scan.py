@@ -1,5 +1,6 @@
 """The result of `scan`."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxols.inference.multiple import adjusted
 from jaxols.messages import counted
 from jaxols.runtime import memory
 from jaxols.runtime.intake.alignment import LabelledAxes
@@ -165,15 +167,28 @@ class Scan:
         }
         return pd.DataFrame(columns, copy=False)
 
-    def tidy(self) -> "pd.DataFrame":
+    def p_adjusted(self, method: str = "bh") -> np.ndarray:
+        """`p_value`, adjusted for testing all the pairs that have one. `method` is "bh", "holm" or "bonferroni"."""
+        return self._public(adjusted(self.p_value.reshape(-1), method, (0,)))
+
+    def tidy(self, adjust: str | None = None) -> "pd.DataFrame":
         """The pairs with a p-value of at most `p_max`, or without one all pairs, by predictor and then response.
+
+        Args:
+            adjust: "bh", "holm" or "bonferroni" adds `p_adjusted`, for all the pairs as one family. With `p_max`,
+                all m × q count as tests, and a "bh" value that needs the other pairs' p-values is an upper bound.
 
         Returns:
             A pandas table of `predictor`, `response`, `coef`, `std_error`, `t_value`, `p_value`, `log_p_value` and
             `nobs`. The first two are labels if the input has them, and else positions.
         """
-        if self._hits is not None:
-            return self._table(self._hits)
+        table = self._all_pairs() if self._hits is None else self._table(self._hits)
+        if adjust is None:
+            return table
+        tests = None if self._hits is None else math.prod(self._counts)
+        return table.assign(p_adjusted=adjusted(table["p_value"].to_numpy(), adjust, (0,), tests))
+
+    def _all_pairs(self) -> "pd.DataFrame":
         self._require_all_pairs(_ROW_BYTES)
         slopes = Slopes(*(array.reshape(-1) for array in self._slopes))
         predictor, response = np.indices(self._counts).reshape(2, -1)

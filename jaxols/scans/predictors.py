@@ -11,11 +11,11 @@ import numpy as np
 
 from jaxols.runtime import buffers, chunks
 from jaxols.runtime.counting import ceil_div
-from jaxols.runtime.intake import meanings
+from jaxols.runtime.intake import containers, meanings
 from jaxols.runtime.intake.given import Axis, Given
 from jaxols.runtime.threads import in_parallel
 from jaxols.scans import devices
-from jaxols.scans.tiles import Tile
+from jaxols.scans.tiles import Missing, Tile
 
 Result = TypeVar("Result", covariant=True)
 _COPIED_BYTES = 2**22
@@ -57,32 +57,37 @@ def _is_dask(value: Any) -> bool:
 class Predictors:
     """The (m, n) predictors of a scan. Only small ones are copied."""
 
-    def __init__(self, value: Any, impute: bool) -> None:
-        self.impute = impute
+    def __init__(self, value: Any, missing: Missing) -> None:
         self.axes: tuple[Axis, ...] = ()
         self._given: Given | None = None
-        self._attributes: dict[str, Any] | None = None  # an xarray's, which say how to decode its Dask array
+        self._encoding: dict[str, Any] = {}  # of the values that `_source` gives, if those have lost their attributes
         self._source = value
         if _is_sliceable(value):
             self.shape = tuple(value.shape)
             if not np.isfinite(self.shape).all():
                 raise ValueError("the chunks of predictors have unknown sizes: call .compute_chunk_sizes() first")
-            self._take_labels(value)
+            given = self._take_labels(value)
         else:
             given = meanings.numbers("predictors", value)
             if sum(part.values.nbytes for part in given.parts) <= _COPIED_BYTES:
                 given = given._replace(parts=tuple(part.map(np.array) for part in given.parts))
             self._given, self._source, self.shape, self.axes = given, None, given.shape, given.axes
             self._checksum = self._sample_checksum()
+        is_plain = all(part.values.dtype.kind == "i" and part.missing is None for part in given.parts)
+        may_mask = self._given is None and (containers.encoding_of(value) or np.ma.isMaskedArray(value[0:0]))
+        self._missing = missing._replace(can_be_marked=bool(may_mask) or not is_plain)
 
-    def _take_labels(self, value: Any) -> None:
-        # An empty slice shows the type, and an xarray's labels, without reading any values.
+    def _take_labels(self, value: Any) -> Given:
+        """An empty slice shows the type, and an xarray's labels, without reading any values. Returns that slice."""
         across = _numbers(value[0:0])
         self._itemsize = across.parts[0].values.dtype.itemsize
         if across.axes:
             self.axes = (Axis(getattr(value, "indexes", {}).get(value.dims[0])), across.axes[1])
             if _is_dask(value.chunks and value.data):
-                self._source, self._attributes = value.data, dict(value.attrs)
+                self._source = value.data
+        if not across.axes or self._source is not value:
+            self._encoding = containers.encoding_of(value)
+        return across
 
     def _sample_checksum(self) -> int:
         assert self._given is not None
@@ -105,7 +110,7 @@ class Predictors:
             raise ValueError(
                 "the predictors have changed since scan was called, and were too large to copy: scan again"
             )
-        work = _Work(job, self._tile_length(job.is_few), self.impute, self._attributes)
+        work = _Work(job, self._tile_length(job.is_few), self._missing, self._encoding)
         if _is_dask(self._source):
             pieces = _on_cluster(work, self._source)
         else:
@@ -135,24 +140,23 @@ class Predictors:
 class _Work:
     """A job on any number of predictors. As an object, it keeps Dask from looking inside the job for tasks."""
 
-    def __init__(self, job: Job[Any], length: int, impute: bool, attributes: dict[str, Any] | None) -> None:
-        self.job, self.length, self.impute, self.attributes = job, length, impute, attributes
+    def __init__(self, job: Job[Any], length: int, missing: Missing, encoding: dict[str, Any]) -> None:
+        self.job = job
+        self.length = length
+        self.missing = missing
+        self.encoding = encoding
 
     def on_span(self, given: Given, span: slice, offset: int = 0) -> tuple[int, list[Any]]:
         """How many lines the `span` has, and the results of its tiles. `given` starts at the predictor `offset`."""
         results = []
         for start in range(span.start, span.stop, self.length):
             some = slice(start, min(start + self.length, span.stop))
-            results.append(self.job(Tile(given, some, offset + start, self.length, self.impute, self.job.is_few)))
+            results.append(self.job(Tile(given, some, offset + start, self.length, self.missing, self.job.is_few)))
         return span.stop - span.start, results
 
     def on_chunk(self, start: int, chunk: Any) -> tuple[int, list[Any]]:
         """As `on_span`, for lines that have been read."""
-        if self.attributes is not None:
-            import xarray
-
-            chunk = xarray.DataArray(chunk, attrs=self.attributes)
-        given = _numbers(chunk)
+        given = containers.decoded(_numbers(chunk), self.encoding)
         self.job.prepare()
         return self.on_span(given, slice(0, given.shape[0]), start)
 

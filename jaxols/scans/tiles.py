@@ -1,6 +1,7 @@
 """A tile of predictors, in the narrowest type that holds it."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,23 @@ _CACHED_VALUES = 2**17
 _WORTH_A_PROGRAM = 2**22  # values: reading in place compiles again for each number of rows
 
 
+class Missing(NamedTuple):
+    """What the caller said of the predictors' missing values."""
+
+    code: float | None  # a number that stands for one
+    impute: bool
+    can_be_marked: bool = True  # otherwise the predictors are plain integers, which are never missing
+
+
 class Tile:
     """Some predictors. Its padded forms are valid until its thread makes those of the next tile."""
 
-    def __init__(self, given: Given, span: slice, start: int, length: int, impute: bool, is_read_once: bool) -> None:
+    def __init__(
+        self, given: Given, span: slice, start: int, length: int, missing: Missing, is_read_once: bool
+    ) -> None:
         """The `span` of `given`, which is at `start` among all predictors, and will be padded to `length`."""
         lines = given._replace(parts=tuple(part.map(lambda array: np.asarray(array[span])) for part in given.parts))
+        lines = _with_code_missing(lines, missing)
         self.start, self.count, self.length = start, lines.shape[0], length
         self.rounding = max(meanings.rounding_of(part.values.dtype) for part in given.parts)
         self.values = values = _narrowest(lines)  # int8, float32 or float64; NaN or infinite where missing
@@ -29,7 +41,7 @@ class Tile:
             return
         source = given.parts[0].values
         is_large = isinstance(source, np.ndarray) and source.size >= _WORTH_A_PROGRAM
-        if impute and not (present := np.isfinite(values)).all():
+        if missing.impute and not (present := np.isfinite(values)).all():
             with np.errstate(all="ignore"):
                 means = np.where(present, values, 0).sum(1, float) / present.sum(1)
             self.values = np.where(present, values, means[:, None])
@@ -52,6 +64,17 @@ class Tile:
     def placed(self) -> Array:
         """The padded values, on the device."""
         return devices.placed(self.padded(self.values, "predictors"))
+
+
+def _with_code_missing(lines: Given, missing: Missing) -> Given:
+    if missing.code is not None:
+        return lines._replace(parts=tuple(part.without(part.values == missing.code) for part in lines.parts))
+    if missing.impute and not missing.can_be_marked and (least := lines.whole().values.min(initial=0)) < 0:
+        raise ValueError(
+            f"impute has nothing to fill, as integer predictors have no missing values. If {least} marks them, "
+            f"pass missing={least}; if not, leave impute out"
+        )
+    return lines
 
 
 def _narrowest(lines: Given) -> np.ndarray:

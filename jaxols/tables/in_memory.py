@@ -119,7 +119,7 @@ class InMemory:
     def _layout(self) -> Grouped:
         return layout_of_groups(self.spec, self.design, self.design.fits(self.groups.labels))
 
-    def _labels_or_order(self) -> tuple[list[Labels], np.ndarray | None]:
+    def labels_or_order(self) -> tuple[list[Labels], np.ndarray | None]:
         """What the covariance needs: the labels of the rows whose scores it sums, or else the order of the rows."""
         if self.request.errors.needs is not Needs.ORDER or self.timeline.periods is None:
             clusters = (self.values.labels[name] for name in self.request.clusters)
@@ -130,7 +130,7 @@ class InMemory:
     def fit(self) -> Fitted:
         """Fit each group and response."""
         errors = self.request.errors
-        labels, order = self._labels_or_order()
+        labels, order = self.labels_or_order()
         if self._shares_designs:
             return fit_each_group(self.spec, self.design, self.groups.labels, errors, labels, order, self.units)
         layout = self._ordered_layout(order) if errors.needs is Needs.ORDER and not labels else self._layout()

@@ -133,7 +133,7 @@ class Projected(InMemory):
     def _regressor(self) -> instruments.Regress:
         """What fits columns of the used rows, counting the degrees of freedom that the effects took."""
         errors, used, fits = self.request.errors, self.used, self.fit_count
-        labels, order = self._labels_or_order()
+        labels, order = self.labels_or_order()
         rows = self.request.stacking.table_rows(used.rows, len(self.frame))
         labels = [found._replace(codes=found.codes.take(rows)) for found in labels]
         order = self._positions(order) if errors.needs is Needs.ORDER and not labels else None

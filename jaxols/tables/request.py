@@ -179,7 +179,7 @@ def request_for(call: Call, names: Sequence[str], not_in_dot: Sequence[str] = ()
     formula = _formula_of(call, names, reserved)
     if covariance.errors_of(cov).needs is Needs.ORDER and time is None and (formula.effects or set(unit) != set(by)):
         raise ValueError("HAC needs a time to line up the rows of a panel")
-    if formula.is_projected and cov in ("HC2", "HC3"):
+    if formula.is_projected and covariance.errors_of(cov).needs is Needs.LEVERAGES:
         raise ValueError(f"{cov} needs leverages, which absorbed effects and instruments do not give; use HC1")
     return Request(
         formula,

@@ -19,7 +19,7 @@ from jaxols.solver.layout import Layout
 from jaxols.solver.state import Spec
 
 
-def _rows_of_groups(design: DesignSource, groups: Labels, order: np.ndarray | None) -> Iterator[np.ndarray]:
+def rows_of_groups(design: DesignSource, groups: Labels, order: np.ndarray | None) -> Iterator[np.ndarray]:
     """The usable rows of each group."""
     codes = groups.codes if design.absent is None else np.where(design.absent, -1, groups.codes)
     runs = runs_of(codes if order is None else codes[order], groups.count)
@@ -93,7 +93,7 @@ def fit_each_group(
     """Each group's rows are taken in `order`, or else as given."""
     count = design.stacking.responses
     parts = []
-    for group, rows in enumerate(_rows_of_groups(design, groups, order)):
+    for group, rows in enumerate(rows_of_groups(design, groups, order)):
         picked = _unless_whole(spec, design, rows)
         batch = _batch(spec, design, picked)
         at = slice(None) if picked is None else picked

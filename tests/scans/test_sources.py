@@ -155,3 +155,43 @@ def test_later_edits_to_the_inputs(study, monkeypatch):
 def test_bad_input(study, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(*study)
+
+
+@pytest.mark.parametrize("how", ["missing", "hdf5", "zarr"])
+def test_a_code_for_missing_values(study, by_numpy, tmp_path, how):
+    G, Y, C = study
+    G, Y = G[:20].copy(), Y[:3]
+    G[::3, 5] = -9
+    want, stored = by_numpy(np.where(G < 0, np.nan, G), Y, C)[0], G
+    if how != "missing":
+        make = (
+            needs("zarr").array
+            if how == "zarr"
+            else lambda G: needs("h5py").File(tmp_path / "G.h5", "w").create_dataset("G", data=G)
+        )
+        stored = make(G)
+        stored.attrs["_FillValue"] = -9
+        assert jaxols.ols(C, stored).nobs[:2].tolist() == [59, 60]
+    close(jaxols.scan(stored, Y, C, missing=-9 if how == "missing" else None).t_value, want, 1e-8)
+
+
+def test_impute_does_not_pass_over_a_code(study):
+    G, Y, C = study
+    G[7, 5] = -9
+    with pytest.raises(ValueError, match="pass missing=-9"):
+        jaxols.scan(G, Y, C, impute="mean", p_max=1e-3)
+
+
+def test_factors_among_the_covariates_need_dummies(study):
+    G, Y, C = study
+    with pytest.raises(TypeError, match="get_dummies"):
+        jaxols.scan(G, Y, pd.DataFrame({"age": C[:, 0], "sex": ["f", "m"] * 30}))
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("bh", "fdr_bh"), ("holm", "holm"), ("bonferroni", "bonferroni")])
+def test_adjusted_p_values_count_all_pairs(study, by_numpy, ours, theirs):
+    p = by_numpy(*study)[1]
+    want = needs("statsmodels.stats.multitest").multipletests(p.ravel(), method=theirs)[1].reshape(p.shape)
+    close(jaxols.scan(*study).p_adjusted(ours), want, 1e-7)
+    hits = jaxols.scan(*study, p_max=1e-3).tidy(adjust=ours)
+    close(hits.p_adjusted, want[hits.predictor, hits.response], 1e-7)

@@ -104,18 +104,31 @@ def _from_pandas_frame(name: str, frame: Any) -> Given:
     return _from_table(name, [cells.from_pandas(column) for _, column in frame.items()], len(frame), axes)
 
 
+def encoding_of(array: object) -> dict[str, Any]:
+    """The attributes of an xarray, HDF5 or zarr array that say which numbers are missing, and how they are packed."""
+    attributes = getattr(array, "attrs", {})
+    keys = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+    return {key: attributes[key] for key in keys if key in attributes}
+
+
+def decoded(given: Given, encoding: dict[str, Any]) -> Given:
+    """The values that stored numbers stand for, given their `encoding_of`."""
+    fills = [np.ravel(encoding[key]) for key in ("_FillValue", "missing_value") if key in encoding]
+    if fills and given.parts[0].values.dtype.kind in "fiu":
+        part = given.whole().map(np.asarray)
+        given = given._replace(
+            parts=(part.without(np.isin(part.values, np.concatenate(fills).astype(part.values.dtype))),)
+        )
+    if "scale_factor" in encoding or "add_offset" in encoding:
+        packed = np.asarray(given.whole().filled(), float)
+        given = given._replace(parts=(Part(packed * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)),))
+    return given
+
+
 def _from_xarray(name: str, array: Any) -> Given:
     # An index coordinate's data has lost its time zone.
     is_index = _is(getattr(array, "variable", array), "xarray", "IndexVariable")
-    given = read(name, array.to_index() if is_index else array.data)
-    # A file that was opened without decoding still has the numbers that stand for missing values, and its packing.
-    fills = [np.ravel(array.attrs[key]) for key in ("_FillValue", "missing_value") if key in array.attrs]
-    if fills and array.dtype.kind in "fiu":
-        part = given.whole().map(np.asarray)
-        given = Given(name, (part.without(np.isin(part.values, np.concatenate(fills).astype(array.dtype))),))
-    if "scale_factor" in array.attrs or "add_offset" in array.attrs:
-        packed = np.asarray(given.whole().filled(), float)
-        given = Given(name, (Part(packed * array.attrs.get("scale_factor", 1) + array.attrs.get("add_offset", 0)),))
+    given = decoded(read(name, array.to_index() if is_index else array.data), encoding_of(array))
     indexes = getattr(array, "indexes", {})
 
     def axis(dimension: Any) -> Axis:
@@ -142,7 +155,7 @@ def _from_other(name: str, value: Any) -> Given:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} is a {kind} that NumPy cannot read: {error}") from error
-    return _from_numpy(name, array)
+    return decoded(_from_numpy(name, array), encoding_of(value))
 
 
 def _item_types(items: Sequence[Any]) -> set[type]:
