@@ -44,7 +44,6 @@ Report: TypeAlias = Callable[[Model, DecaySums | None, Tree], Tree]
 """A function of some windows' models, their sums for a half-life, and a per-fit tree. It gives what is kept of them."""
 
 
-
 class _Early(NamedTuple):
     """Classical estimates from a first pass. They are NaN for a fit that has something to do."""
 

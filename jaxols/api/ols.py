@@ -55,7 +55,8 @@ def ols(
     cov = covariance.checked(cov)
     if method not in _METHODS:
         raise ValueError(f"method must be 'auto' or 'householder', not {method!r}")
-    errors, labels = covariance.errors_of(cov), covariance.labels_of(cov)
+    errors = covariance.errors_of(cov)
+    labels = covariance.labels_of(cov)
     textbook = method == "householder"
     given = inputs.jax_arrays(X, y, weights, *labels)
     data = inputs.read(X, y, weights, related_rows.read_labels(errors, labels), axis)

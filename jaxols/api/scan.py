@@ -100,7 +100,7 @@ def _check_options(p_max: float | None, missing: object, impute: object, progres
 
 def _read_covariates(covariates: ArrayLike) -> Given:
     for part in containers.read("covariates", covariates).parts:
-        is_text = part.kind == "labels" and any(isinstance(value, str) for value in part.values.flat)
+        is_text = part.kind == "labels" and any(isinstance(value, str) for value in np.ravel(part.values))
         if part.is_categorical or is_text:
             raise TypeError(
                 "covariates must be numbers, but some are text or categories. "
@@ -149,5 +149,6 @@ def _model(C: Given, covariates: Any, columns: np.ndarray, given_weights: Given 
     if rounding > 2.0**-52 and columns.shape[1] > 1 and not basis_of(columns, usable, True)[1]:
         # Once they are float64, a covariate that differs from the others by its rounding would seem to add something.
         kept = ~np.isnan(np.asarray(ols(covariates, np.zeros(len(usable)), usable).coef)[1:])
-        columns, weights = columns[:, kept], usable
+        columns = columns[:, kept]
+        weights = usable
     return Model(columns, weights, rounding, ols)

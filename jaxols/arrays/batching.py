@@ -23,7 +23,8 @@ def flat(array: Array, core: int, shape: tuple[int, ...]) -> Array:
     """`array` with one batch axis, of length 1 if all fits share it."""
     lead, rest = array.shape[: array.ndim - core], array.shape[array.ndim - core :]
     if math.prod(lead) not in (1, math.prod(shape)):
-        array, lead = numpy_for(array).broadcast_to(array, shape + rest), shape
+        array = numpy_for(array).broadcast_to(array, shape + rest)
+        lead = shape
     return array if len(lead) == 1 else array.reshape(math.prod(lead), *rest)
 
 

@@ -98,7 +98,8 @@ def read(
         per_row.append(meanings.numbers("weights", weights))
     position = cast(int, axis)
     if y is not NO_RESPONSE and not (isinstance(axis, int) and axis == -1):
-        position, ndim = row_axis.position_in(per_row[0], axis), len(per_row[0].shape)
+        position = row_axis.position_in(per_row[0], axis)
+        ndim = len(per_row[0].shape)
     if position != -1:
         design = row_axis.rows_last(design, position, ndim, after=1)
         per_row = [row_axis.rows_last(given, position, ndim) for given in per_row]
@@ -120,7 +121,8 @@ def _checked(X: Given, per_row: list[Given], weighted: bool, axis: int) -> Data:
 
     per_row = [given if len(given.parts) == 1 else Given(given.name, (given.whole(),)) for given in per_row]
     if not design[-2]:
-        X, per_row = _one_missing_row(X, -2), [_one_missing_row(given, -1) for given in per_row]
+        X = _one_missing_row(X, -2)
+        per_row = [_one_missing_row(given, -1) for given in per_row]
     weights = None
     if weighted:
         weights = per_row.pop().whole().filled()
@@ -141,7 +143,7 @@ def spec_for(data: Data, intercept: bool, traced: bool) -> Spec:
             "float64 and integer data cannot be fitted under jit, vmap or grad while JAX's x64 mode is off. "
             "Run the whole transform inside `with jax.enable_x64(True):`, or pass float32 arrays."
         )
-    rounding = [0.0] * bool(intercept)
+    rounding = [0.0] if intercept else []
     for columns in regressors:
         rounding += [meanings.rounding_of(columns.dtype)] * columns.shape[-1]
     return Spec(bool(intercept), (*rounding, meanings.rounding_of(y.dtype)), platform_of(*arrays), single)

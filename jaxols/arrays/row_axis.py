@@ -9,7 +9,8 @@ from jaxols.runtime.intake.given import Axis, Given
 
 def position_in(y: Given, axis: int | str) -> int:
     """The `axis` that a caller gave, as a number. It is −1 if the rows are last."""
-    ndim, names = len(y.shape), [own.dimension for own in y.axes]
+    ndim = len(y.shape)
+    names = [own.dimension for own in y.axes]
     if isinstance(axis, str):
         if axis not in names:
             known = f"its dimensions are {some(names)}" if any(names) else "its axes have no names"

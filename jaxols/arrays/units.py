@@ -80,7 +80,9 @@ def exact_floats(data: Data, spec: Spec) -> tuple[Array, Array, Units | None]:
     if not any(_needs_origin(part.values, spec) for part in data.X.parts + data.y.parts):
         return _side_by_side([part.filled() for part in data.X.parts]), data.y.whole().filled(), None
     _check_room(data.X, data.y)
-    origins, ticks, arrays = [np.zeros((1, int(spec.intercept)))], [1.0] * spec.intercept, []
+    origins = [np.zeros((1, int(spec.intercept)))]
+    ticks = [1.0] if spec.intercept else []
+    arrays = []
     for part in data.X.parts + as_column(data.y).parts:
         origins.append(_origin_of(part, spec))
         arrays.append(_less(part, origins[-1]) if _needs_origin(part.values, spec) else part.filled())

@@ -17,7 +17,9 @@ def check_table(
 ) -> theory.Report:
     """The report of `theory.check`, for the fits that `jaxols.fit` would make of the same arguments."""
     table = sources.load_plain("check", data, Call(formula, {}, by, weights))
-    design, spec, responses = table.design, table.spec, table.request.formula.responses
+    design = table.design
+    spec = table.spec
+    responses = table.request.formula.responses
     fits = design.fits(table.groups.labels).codes
     values = np.ones((spec.columns + design.weighted, len(fits)))
     design.fill(np.arange(len(fits)), fits, values[spec.intercept :])
@@ -30,5 +32,6 @@ def check_table(
             parts.append(responses[response].name)
         return ", ".join(map(str, parts)) or "all rows"
 
-    X, y = values[: spec.terms].T, values[spec.terms]
+    X = values[: spec.terms].T
+    y = values[spec.terms]
     return theory.check_groups(X, y, fits, values[-1] if design.weighted else None, label)

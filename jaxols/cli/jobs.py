@@ -40,7 +40,8 @@ def _parsed(settings: dict[str, Any]) -> Job:
     command = settings.pop("command", "fit")
     if not isinstance(command, str) or command not in COMMANDS:
         raise ValueError(f"command must be one of {some(list(COMMANDS))}, not {quoted(command)}")
-    kinds, given = get_type_hints(COMMANDS[command]), {}
+    kinds = get_type_hints(COMMANDS[command])
+    given = {}
     for key, value in settings.items():
         name = key.replace("-", "_")
         if name not in kinds:

@@ -67,7 +67,8 @@ class Model(Generic[Job, Result]):
 
 def _check_outputs(job: options.Fitting, tables: tuple[str, ...]) -> None:
     """Each option that shapes a table must have its table, and that must be written."""
-    settings, table = vars(job), vars(job)["table"]
+    settings = vars(job)
+    table = vars(job)["table"]
     if table not in tables:
         raise ValueError(f"--table must be one of {some(tables, len(tables))}, not {quoted(table)}")
     if job.adjust is not None:

@@ -6,7 +6,11 @@ from typing import Annotated
 
 import typer
 
-MODEL, ERRORS, WINDOW, OUTPUT, READING = "Model", "Standard errors", "Window", "Output", "Reading text and workbooks"
+MODEL = "Model"
+ERRORS = "Standard errors"
+WINDOW = "Window"
+OUTPUT = "Output"
+READING = "Reading text and workbooks"
 
 
 def _flag(panel: str, value: str, text: str, *names: str) -> typer.models.OptionInfo:

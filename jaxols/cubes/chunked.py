@@ -81,7 +81,8 @@ def lazily(work: Work, cube: Cube, variables: Variables, new: Variables) -> xr.D
     import dask.array as da
 
     example = work(stand_in(cube, variables), stand_in(cube, new))
-    chunks, places = _chunks_of_grid(cube, variables), tuple(range(len(cube.grid)))
+    chunks = _chunks_of_grid(cube, variables)
+    places = tuple(range(len(cube.grid)))
     whole: list[dict[str, xr.Variable]] = [{}, {}]
     parts, arguments = [], []
     for which, given in enumerate((variables, new)):
@@ -95,7 +96,8 @@ def lazily(work: Work, cube: Cube, variables: Variables, new: Variables) -> xr.D
             arguments += [variable.to_base_variable().chunk(own).data, tuple(axes)]
 
     # Without a name, Dask would hash the formula's variables to make one.
-    name, nothing = f"jaxols-{uuid.uuid4().hex}", np.empty((0,) * len(places), object)
+    name = f"jaxols-{uuid.uuid4().hex}"
+    nothing = np.empty((0,) * len(places), object)
     blocks = da.blockwise(
         partial(_on_block, work, whole, parts), places, *arguments, name=name, concatenate=True, meta=nothing
     )

@@ -56,7 +56,8 @@ class Cube(NamedTuple):
 
     def table_of(self, variables: Variables) -> InMemory:
         """The table of a block of the grid, whose fits are in the order of its places."""
-        request, sizes = self.request, self.sizes_of(variables)
+        request = self.request
+        sizes = self.sizes_of(variables)
         if not self.shares_design:
             request = request._replace(by=(POSITION,), unit=(POSITION,))
             return sources.in_memory(request, self.frame_of(variables, sizes), self.settled)

@@ -48,7 +48,8 @@ def prior_of(spec: Spec, found: Estimates) -> Prior:
 
     A fit that is saturated, flat or exact to rounding has no variance to tell, and is not counted.
     """
-    xp, special = numpy_for(found.sigma), _special_for(found.sigma)
+    xp = numpy_for(found.sigma)
+    special = _special_for(found.sigma)
     with precision_for(found.sigma), np.errstate(all="ignore"):
         is_exact = found.ess_over_rss > (1e12 if spec.single else 1e24)
         counts = (found.sigma > 0) & xp.isfinite(found.sigma) & ~is_exact

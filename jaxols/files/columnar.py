@@ -60,7 +60,8 @@ def _row_groups(metadata: pq.FileMetaData, rows: int) -> Iterator[list[int]]:
         size = metadata.row_group(group).num_rows
         if groups and count + size > rows:
             yield groups
-            groups, count = [], 0
+            groups = []
+            count = 0
         groups.append(group)
         count += size
     if groups:

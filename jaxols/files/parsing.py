@@ -126,7 +126,8 @@ class _Parser:
 
     def parse_lines(self, blocks: list[bytes]) -> _Parsed | None:
         """The blocks as they stand, unless pyarrow would read them otherwise than `parse_rows` does."""
-        text, separator = b"".join(blocks), self.layout.delimiter
+        text = b"".join(blocks)
+        separator = self.layout.delimiter
         if not separator.isascii() or _pads_any(text, self.layout.missing, separator):
             return None
         try:
@@ -189,7 +190,8 @@ def _pieces_of(job: _Job, parsed: _Parsed | None) -> Iterator[Piece]:
         columns, ends = parsed.columns, parsed.ends
         if empty := [number for _, rows in odd for number, row in rows.items() if not row.filled]:
             kept = np.delete(np.arange(ends[-1]), empty)
-            columns, ends = [column.take(kept) for column in columns], np.searchsorted(kept, ends).tolist()
+            columns = [column.take(kept) for column in columns]
+            ends = np.searchsorted(kept, ends).tolist()
         yield Piece(columns, layout.missing, [body.file for body in job.bodies], ends)
         return
     for body, block in zip(job.bodies, job.blocks, strict=True):

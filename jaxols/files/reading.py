@@ -81,7 +81,8 @@ def _gathered(schema: pa.Schema, batches: Iterable[pa.RecordBatch], rows: int) -
             part = batch.slice(start, rows)
             if count + len(part) > rows:
                 yield pa.Table.from_batches(held, schema)
-                held, count = [], 0
+                held = []
+                count = 0
             held.append(part)
             count += len(part)
     yield pa.Table.from_batches(held, schema) if held else schema.empty_table()

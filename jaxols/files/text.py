@@ -54,7 +54,8 @@ class TextFiles:
 
     def _selection(self, wanted: Sequence[Wanted]) -> Selection:
         """How to parse each column, to judge by its first cell. Words such as 0x1F must not be taken for numbers."""
-        mark, pattern = self._likely_mark(), self._settings.date_pattern
+        mark = self._likely_mark()
+        pattern = self._settings.date_pattern
         keys, as_text, decimals = set(), set(), set()
         for want in wanted:
             cell, form = self._sources[0].first_cell(want.column)
@@ -71,7 +72,8 @@ class TextFiles:
         selection = self._selection(wanted)
         pattern = self._settings.date_pattern
         surveys = {column: Survey(column in selection.keys, pattern) for column in selection.columns}
-        kept, size = [], 0
+        kept = []
+        size = 0
         for piece in pieces(self._sources, selection):
             for survey, column in zip(surveys.values(), piece.columns, strict=True):
                 survey.add(column, piece.label_at, piece.missing, selection.mark)

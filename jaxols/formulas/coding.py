@@ -89,7 +89,8 @@ def _structure(
     """
     if not any(spans.values()):
         return [[[(factor, False) for factor in term]] for term in terms]
-    factors, written = list(spans), set(map(frozenset, terms))
+    factors = list(spans)
+    written = set(map(frozenset, terms))
     every: dict[frozenset[Factor], Term] = {}
     for term in terms:
         every |= {frozenset(m): m for m in spanned if set(m) < set(term) and frozenset(m) not in written}
@@ -132,7 +133,8 @@ def learn(
     spans = {factor: values[factor].spans_intercept for factor in formula.factors}
     exogenous = len(formula.terms) - formula.instrumented
     by_term = _structure(formula.terms, formula.has_constant, spans, spanned)
-    structure, instruments = list(itertools.chain(*by_term)), []
+    structure = list(itertools.chain(*by_term))
+    instruments = []
     if formula.instruments:
         first_stage = (*formula.terms[:exogenous], *formula.instruments)
         instruments = list(itertools.chain(*_structure(first_stage, formula.has_constant, spans, spanned)[exogenous:]))
@@ -151,7 +153,8 @@ def learn(
             if all(width(*part) for part in product)
         ]
 
-    widths, given = widths_of(structure), sum(widths_of(instruments).values())
+    widths = widths_of(structure)
+    given = sum(widths_of(instruments).values())
     check_size(
         sum(widths.values()) + given + formula.intercept, advice=_advice_on_size(widths | widths_of(instruments))
     )

@@ -164,7 +164,8 @@ def _text_error(name: str, levels: Levels, role: str, remedy: str = "") -> TypeE
 
 def refuse_mistyped_numbers(name: str, levels: Levels) -> None:
     """Text that is mostly numbers, or all dates, is a column of the wrong type far more often than a factor."""
-    shown, labels = name if name.isidentifier() else f"`{name}`", levels.labels
+    shown = name if name.isidentifier() else f"`{name}`"
+    labels = levels.labels
     if _is_string(labels.type) and len(labels) > 1 and pc.all(pc.match_substring_regex(labels, _DATE)).as_py():
         raise TypeError(
             f"column {quoted(name)} holds dates as text, such as {quoted(labels[0].as_py())}. For a trend, convert "
@@ -208,11 +209,13 @@ def _small_range(values: np.ndarray) -> Levels | None:
     if not len(values):
         return None
     lows, highs = zip(*_in_pieces(lambda at: (values[at].min(), values[at].max()), len(values)), strict=True)
-    low, high = min(lows), max(highs)
+    low = min(lows)
+    high = max(highs)
     span = int(high) - int(low) + 1
     if span > max(len(values) // 2, 2**12):
         return None
-    codes, wide = np.empty(len(values), index_type(span)), np.int64 if values.itemsize < 8 else None
+    codes = np.empty(len(values), index_type(span))
+    wide = np.int64 if values.itemsize < 8 else None
     _in_pieces(lambda at: np.subtract(values[at], low, out=codes[at], dtype=wide, casting="unsafe"), len(values))
     return Levels(codes, pa.array(np.arange(span).astype(values.dtype) + low))
 
@@ -231,7 +234,8 @@ def _from_dictionaries(column: pa.ChunkedArray) -> Levels:
         dictionaries = [dictionary.cast(pa.large_string()) for dictionary in dictionaries]
     labels = pa.concat_arrays(dictionaries).unique().drop_null()
     labels = labels if ordered else labels.sort()
-    codes, start = np.empty(len(column), np.int32), 0
+    codes = np.empty(len(column), np.int32)
+    start = 0
     for group, dictionary in zip(pieces, dictionaries, strict=True):
         recode = np.append(positions_in(labels, dictionary), np.int32(-1))
         for piece in group:

@@ -56,7 +56,8 @@ def origins_of(formula: Formula, values: Values, groups: Labels) -> Origins:
 def units_of(coding: Coding, origins: Origins, groups: int) -> Units | None:
     if not origins:
         return None
-    terms, responses = max(len(coding.terms), 1), len(coding.formula.responses)
+    terms = max(len(coding.terms), 1)
+    responses = len(coding.formula.responses)
     origin = np.zeros((terms + 1, responses, groups))
     ticks = np.ones((terms + 1, responses, groups if responses > 1 else 1))
     places = [(product[0].factor, (i, slice(None))) for i, product in enumerate(coding.owners()) if len(product) == 1]
@@ -81,7 +82,8 @@ def spec_of(coding: Coding, values: Values) -> Spec:
 
 
 def _from_origin(numbers: Numbers, origin: Origin, groups: np.ndarray) -> np.ndarray:
-    values, start = numbers.values, np.nan_to_num(origin.values)[groups]
+    values = numbers.values
+    start = np.nan_to_num(origin.values)[groups]
     ratio = 1 if origin.ticks is None or numbers.ticks is None else origin.ticks / numbers.ticks
     if ratio != 1:
         values = values * int(ratio) if ratio > 1 else values / round(1 / ratio)
@@ -96,7 +98,8 @@ def _stacked_fits(
     codes = groups.codes if absent is None else np.where(absent, -1, groups.codes)
     if responses is None:
         return Labels(codes, groups.count)
-    stacking, is_usable = Stacking(len(responses)), np.isfinite(responses)
+    stacking = Stacking(len(responses))
+    is_usable = np.isfinite(responses)
     if weights is not None and weights.ndim == 2:
         is_usable &= (weights > 0) & (weights < np.inf)
     return Labels(np.where(is_usable, stacking.fits_of(codes), -1).reshape(-1), stacking.fit_count(groups.count))
@@ -191,7 +194,8 @@ class DesignSource:
     def fill_regressors(self, rows: np.ndarray | slice, out: np.ndarray) -> None:
         start = 0
         for readers, width in self._products:
-            target, done = out[start : start + width], readers[0].width
+            target = out[start : start + width]
+            done = readers[0].width
             readers[0].fill(rows, target[:done])
             for reader in readers[1:]:
                 values = np.empty((reader.width, *out.shape[1:]))

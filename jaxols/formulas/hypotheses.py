@@ -46,7 +46,8 @@ def _spellings(text: str, terms: Sequence[str]) -> list[tuple[int, re.Pattern[st
 
 def _pieces(text: str, terms: Sequence[str]) -> Iterator[str]:
     """`text` with the terms as t0, t1 and so on, and numbers as plain decimals."""
-    spellings, position = _spellings(text, terms), 0
+    spellings = _spellings(text, terms)
+    position = 0
     while position < len(text):
         term, match = next(((i, m) for i, pattern in spellings if (m := pattern.match(text, position))), (None, None))
         if match:

@@ -155,7 +155,8 @@ def parse(
     """
     if not isinstance(text, str):
         raise TypeError(f"the formula comes first and is text, such as 'y ~ x', not {type(text).__name__}")
-    columns, known = dict.fromkeys(names), larger.all_factors if larger else []
+    columns = dict.fromkeys(names)
+    known = larger.all_factors if larger else []
     factor_of = partial(_factor, columns, context, {factor.name: factor for factor in known if factor.node})
     try:
         left, right = _sides(text, responses is not None)
@@ -175,7 +176,8 @@ def parse(
         )
         intercept, found = terms.read(right, factor_of, dot, list(taken))
         if larger and has_dot:
-            intercept, effects = intercept and larger.has_constant, effects if "|" in text else larger.effects
+            intercept = intercept and larger.has_constant
+            effects = effects if "|" in text else larger.effects
     except ValueError as error:
         _add_backticks_hint(error, text, names)
         raise

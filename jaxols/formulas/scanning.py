@@ -79,7 +79,8 @@ def joined(tokens: Tokens) -> str:
 def split(tokens: Tokens, operators: Collection[str]) -> tuple[list[Tokens], list[str]]:
     """The stretches between these binary `operators`, and the operators. One that follows another is a sign."""
     parts: list[Tokens] = []
-    found, start = [], 0
+    found = []
+    start = 0
     for i, token in enumerate(tokens):
         if token.text in operators and i > 0 and tokens[i - 1].kind != "operator":
             parts.append(tokens[start:i])

@@ -61,7 +61,9 @@ def _is_group(tokens: Tokens, i: int) -> bool:
 
 class _Reader:
     def __init__(self, factor_of: Callable[[Tokens], Factor], dot: Sequence[Term], beside_dot: Sequence[str]) -> None:
-        self.factor_of, self.dot, self.beside_dot = factor_of, dot, beside_dot
+        self.factor_of = factor_of
+        self.dot = dot
+        self.beside_dot = beside_dot
         self.intercepts: list[bool] = []  # what each 0 or 1 asked for
         self.has_dot = False
 

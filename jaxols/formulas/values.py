@@ -63,7 +63,8 @@ def _of_effect(factor: Factor, rows: Rows) -> Levels:
 
 def of_terms(formula: Formula, rows: Rows, categorical: Collection[Factor] | None = None) -> Values:
     """The right side alone. For new rows, `categorical` are the factors that had levels in the fit."""
-    factors, masks = {}, []
+    factors = {}
+    masks = []
     for factor in formula.factors:
         factors[factor] = found = evaluate(factor, rows, None if categorical is None else factor in categorical)
         if isinstance(found, Numeric):

@@ -156,7 +156,8 @@ def quadratic(matrix: Array, a: Array) -> Array:
 
 def standard_errors(model: Model, a: Array) -> tuple[Array, Array]:
     """For rows of loadings: the standard errors in the solver's scaling, and whether they are defined."""
-    squares, meat = small.total(a * a, 1), model.meat
+    squares = small.total(a * a, 1)
+    meat = model.meat
     defined = model.has_variance
     if meat is None:
         return safe.sqrt(squares) * safe.sqrt(model.variance), defined & (squares >= 0)

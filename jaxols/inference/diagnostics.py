@@ -56,7 +56,8 @@ def influence(rows: Rows, model: Model) -> Influence:
     design, response, _ = model.solution
     Q, residual, weights = decompose(rows, model.solution)
     h, unit_leverage = leverage(model.solution, Q, weights)
-    df, variance = model.df_resid[:, None], model.residual_variance[:, None]
+    df = model.df_resid[:, None]
+    variance = model.residual_variance[:, None]
     standard = safe.divide(residual * safe.sqrt(weights), safe.sqrt(variance * (1 - h)))
     standard = safe.or_nan(~unit_leverage & (variance > 0), standard)
     student, cooks_d = _without_the_row(standard, h, df, design.rank[:, None])
@@ -80,7 +81,8 @@ def _identifying_terms(rows: Rows, solution: Solution) -> list[Array]:
 
 def _are_foreign(model: Model, sums: list[Array]) -> Array:
     """Whether rows differ from a fit's own in their count, total leverage or RSS, by more than any rounding."""
-    (design, response, _), (count, leverages, rss) = model.solution, sums
+    design, response, _ = model.solution
+    count, leverages, rss = sums
     rounding = jnp.finfo(design.norms.dtype).eps
     share = 1e-3 + 1e6 * rounding
     has_same_count = jnp.abs(count - design.nobs) <= 8 * rounding * design.nobs
@@ -152,11 +154,13 @@ def _diagnose(spec: Spec, model: Model, sums: list[Array]) -> Diagnostics:
     n, second, fourth = gram[0, 0], gram[0, -1], gram[-1, -1]
 
     # Koenker's form: n·R² of the squared residuals on the design and a constant.
-    limits, norms = Limits.of(spec, gram.dtype), small.diagonal(gram)[:-1]
+    limits = Limits.of(spec, gram.dtype)
+    norms = small.diagonal(gram)[:-1]
     absent = jnp.concatenate([jnp.zeros_like(design.kept[:1]), ~design.kept])
     floors = Floors(jnp.where(absent, jnp.inf, 100 * norms / limits.usable), 0 * norms, n)
     found, unexplained = eliminate(limits, gram, floors)
-    df, variation = (found.norms > 0).sum(0) - 1, fourth - second**2 / n
+    df = (found.norms > 0).sum(0) - 1
+    variation = fourth - second**2 / n
     varies = (df > 0) & (variation > fourth / limits.usable)
     breusch_pagan = safe.or_nan(varies, n * jnp.maximum(1 - unexplained / variation, 0))
 

@@ -34,7 +34,7 @@ def _orthonormal_coefficients(solution: Solution) -> Array:
     terms = len(design.norms)
     above_diagonal = design.upper - small.identity(terms, design.upper.dtype)
 
-    def substitute(step: int, coef: Array) -> Array:
+    def substitute(step: Array, coef: Array) -> Array:
         column = lax.dynamic_index_in_dim(above_diagonal, terms - 1 - step, 1, keepdims=False)
         return coef - column * lax.dynamic_index_in_dim(coef, terms - 1 - step)
 
@@ -46,7 +46,8 @@ def _f_value(spec: Spec, solution: Solution, shape: Array, variance: Array) -> A
     first = int(spec.intercept)
     if spec.terms == first:
         return jnp.full_like(variance, jnp.nan)
-    slopes, count = _orthonormal_coefficients(solution)[first:], solution.design.rank - first
+    slopes = _orthonormal_coefficients(solution)[first:]
+    count = solution.design.rank - first
     zeros = jnp.zeros_like(slopes)
     # Eliminating S from [[S, g], [gᵀ, 0]] leaves −gᵀS⁻¹g.
     top = jnp.concatenate([shape[first:, first:], slopes[:, None]], 1)

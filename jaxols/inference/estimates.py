@@ -63,7 +63,9 @@ def _sigma_for_user(model: Model, variance: Array) -> Array:
 def estimate(spec: Spec, weighted: bool, model: Model) -> Estimates:
     """The estimates in the user's units, with NaN and a status for what a fit cannot tell."""
     design, response, todo = model.solution
-    usable, df, rank = model.usable, model.df_resid, design.rank
+    usable = model.usable
+    df = model.df_resid
+    rank = design.rank
     to_user = model.term_scale / model.response_scale
     errors, has_error = basis.standard_errors(model, basis.loadings(model, basis.unshifted_upper(spec, model)))
     sigma = _sigma_for_user(model, model.residual_variance)

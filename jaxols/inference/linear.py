@@ -60,7 +60,8 @@ def _estimable(model: Model, functions: _Functions) -> Array:
 
 def _evaluate(model: Model, functions: _Functions) -> tuple[Array, Array]:
     errors, has_error = basis.standard_errors(model, basis.loadings(model, functions.directions))
-    estimable, to_user = _estimable(model, functions), functions.size / model.response_scale
+    estimable = _estimable(model, functions)
+    to_user = functions.size / model.response_scale
     return safe.or_nan(estimable, functions.value * to_user), safe.or_nan(estimable & has_error, errors * to_user)
 
 
@@ -94,7 +95,8 @@ def fitted_values(rows: Rows, model: Model) -> Array:
 def _wald(spec: Spec, model: Model, a: Array, gaps: Array, wanted: Array, estimable: Array) -> Test:
     """Test that `gaps`, with loadings `a`, are all 0. Rows that are not `wanted` are zero."""
     limits = Limits.of(spec, a.dtype)
-    count, zeros = wanted.sum(0, dtype=a.dtype), jnp.zeros(gaps.shape, a.dtype)
+    count = wanted.sum(0, dtype=a.dtype)
+    zeros = jnp.zeros(gaps.shape, a.dtype)
 
     def decorrelate(a: Array, gaps: Array, middle: Array | None) -> tuple[Array, Array, Array, Array]:
         gram = small.matmul(a if middle is None else small.matmul(a, middle), small.transpose(a))
@@ -138,7 +140,8 @@ def covariance(spec: Spec, model: Model, std_error: Array) -> Array:
     """The covariance of the coefficients, NaN for terms that have no standard error."""
     a = basis.loadings(model, basis.unshifted_upper(spec, model))
     left = a * model.variance if model.meat is None else small.matmul(a, model.meat.matrix)
-    to_user, defined = model.term_scale / model.response_scale, ~jnp.isnan(std_error)
+    to_user = model.term_scale / model.response_scale
+    defined = ~jnp.isnan(std_error)
     matrix = small.matmul(left, small.transpose(a)) * to_user[:, None] * to_user[None]
     return safe.or_nan(defined[:, None] & defined[None], (matrix + small.transpose(matrix)) / 2)
 
@@ -149,7 +152,8 @@ def compare(larger: estimates.Estimates, smaller: estimates.Estimates) -> Test:
     def rss_over_variance(found: estimates.Estimates) -> Array:
         return jnp.where(found.df_resid > 0, safe.divide(found.sigma, larger.sigma_test) ** 2 * found.df_resid, 0)
 
-    df_num, df_den = (larger.rank - smaller.rank).astype(int), larger.df_test
+    df_num = (larger.rank - smaller.rank).astype(int)
+    df_den = larger.df_test
     own = larger.df_resid if larger.own_sigma is None else rss_over_variance(larger)
     gain = jnp.maximum(rss_over_variance(smaller) - own, 0)
     f = safe.or_nan((df_num > 0) & (larger.nobs == smaller.nobs), gain / jnp.maximum(df_num, 1))

@@ -48,7 +48,8 @@ def adjust_p(p: ArrayLike, method: str = "bh", axis: int | tuple[int, ...] | Lit
         if is_traced(values):
             values = jnp.where(is_outside, jnp.nan, values)
         elif is_outside.any():
-            least, most = xp.nanmin(values), xp.nanmax(values)
+            least = xp.nanmin(values)
+            most = xp.nanmax(values)
             hint = " For log p-values, pass their np.exp." if most <= 0 else ""
             raise ValueError(f"p-values must be in [0, 1], but one is {least if least < 0 else most:g}.{hint}")
     return output_format(adjusted(values, method, axes))
@@ -98,7 +99,8 @@ def _adjust(xp: ModuleType, p: Array, method: str, count: int | None) -> Array:
     if method == "bonferroni":
         return p * tests
     order = xp.argsort(p, axis=-1)  # NaN goes last
-    ranked, rank = xp.take_along_axis(p, order, -1), xp.arange(1, p.shape[-1] + 1)
+    ranked = xp.take_along_axis(p, order, -1)
+    rank = xp.arange(1, p.shape[-1] + 1)
     running_max = np.maximum.accumulate if xp is np else lax.cummax
     if method == "holm":
         adjusted = running_max(ranked * (tests - rank + 1), p.ndim - 1)

@@ -65,7 +65,8 @@ def _moving_sum(terms: Array, length: int) -> Array:
     """The sum of each run of `length` rows. Long ones are sums of shorter ones, so each costs 2√length additions."""
 
     def added(values: Array, count: int, step: int = 1) -> Array:
-        window, apart = (1, count, 1)[: values.ndim], (1, step, 1)[: values.ndim]
+        window = (1, count, 1)[: values.ndim]
+        apart = (1, step, 1)[: values.ndim]
         return lax.reduce_window(values, 0.0, lax.add, window, (1,) * values.ndim, "VALID", window_dilation=apart)
 
     if length <= _SHORT_RUN:
@@ -98,7 +99,8 @@ def _own_bartlett_gram(reach: int, lags: Array, block: Block) -> Array:
         return (first + 2 * sum(weighted) / (lags + 1).astype(first.dtype))[None]
 
     def moving_sum(terms: Array) -> Array:
-        length, own = terms.shape[1] - reach, jnp.broadcast_to(lags, terms.shape[:1])
+        length = terms.shape[1] - reach
+        own = jnp.broadcast_to(lags, terms.shape[:1])
         totals = jnp.pad(jnp.cumsum(terms, 1), ((0, 0), (1, 0), (0, 0))[: terms.ndim])
         before = jax.vmap(lambda line, start: lax.dynamic_slice_in_dim(line, start, length))(totals, reach - own)
         return totals[:, reach + 1 :] - before

@@ -4,7 +4,6 @@ import numpy as np
 
 from jaxols.inference.fitted import Fitted
 from jaxols.inference.status import Status
-from jaxols.runtime.context import Array
 from jaxols.solver.state import Spec
 
 
@@ -13,7 +12,7 @@ def withheld(spec: Spec, fitted: Fitted, which: np.ndarray, reason: Status) -> F
     if not which.any():
         return fitted
     found = fitted.estimates
-    blank: dict[str, Array] = {
+    blank: dict[str, np.ndarray] = {
         name: np.where(which, np.nan, values)
         for name in ("coef", "std_error", "sigma", "r2", "ess_over_rss", "p_value")
         if (values := getattr(found, name)) is not None

@@ -11,7 +11,7 @@ import numpy as np
 from jaxols.layouts import dense
 from jaxols.layouts.dense import Batch
 from jaxols.layouts.host import HostLayout
-from jaxols.layouts.operands import FEW_VALUES, Operand, padded_length
+from jaxols.layouts.operands import FEW_VALUES, Operand, Piece, padded_length
 from jaxols.runtime import chunks, threads, trees
 from jaxols.runtime.context import Array, OptionalArray, Tree, cached_partial
 from jaxols.runtime.unrolling import FEWEST_FITS, materialise
@@ -42,32 +42,35 @@ class _Tiling(NamedTuple):
         return self.is_exact or self.spec.columns > NARROW
 
 
-_Kernel: TypeAlias = Callable[[_Tiling, Batch, OptionalArray, Tree], Tree]
+_Pieces: TypeAlias = tuple[Piece | None, ...]
+"""Those of X, y and any weights."""
+
+_Kernel: TypeAlias = Callable[[_Tiling, _Pieces, OptionalArray, Tree], Tree]
 """A function of a chunk's pieces, of the number of rows in its tiles unless they are exact, and of its fits' state."""
 
 
-def _tiles(spec: Spec, pieces: Batch, shape: tuple[int, int], packed: bool) -> Batch:
+def _tiles(spec: Spec, pieces: _Pieces, shape: tuple[int, int], packed: bool) -> Batch:
     shapes = ((*shape, spec.terms - spec.intercept), shape, shape)
     return Batch._make(piece and piece.tiles(own, packed) for piece, own in zip(pieces, shapes, strict=True))
 
 
-def _rows(tiling: _Tiling, pieces: Batch, count: OptionalArray, copy: bool = False) -> Rows:
+def _rows(tiling: _Tiling, pieces: _Pieces, count: OptionalArray, copy: bool = False) -> Rows:
     batch = _tiles(tiling.spec, pieces, tiling.shape, tiling.is_packed)
     present = None if count is None else (jnp.arange(tiling.length) < count)[None]
     return dense.rows_of(tiling.spec, materialise(batch) if copy else batch, present, tiling.checks)
 
 
-def _terms_kernel(terms: Terms, tiling: _Tiling, pieces: Batch, count: OptionalArray, state: Tree) -> Tree:
+def _terms_kernel(terms: Terms, tiling: _Tiling, pieces: _Pieces, count: OptionalArray, state: Tree) -> Tree:
     return terms(_rows(tiling, pieces, count), state)
 
 
-def _trial_kernel(tiling: _Tiling, pieces: Batch, count: OptionalArray, state: Tree) -> Array:
+def _trial_kernel(tiling: _Tiling, pieces: _Pieces, count: OptionalArray, state: Tree) -> Array:
     # A CPU vectorises the residuals' arithmetic only if it reads from a fixed address.
     return passes.residual_products(_rows(tiling, pieces, count, copy=tiling.spec.columns <= NARROW), state)
 
 
 def _first_kernel(
-    then: Then | None, tiling: _Tiling, pieces: Batch, count: OptionalArray, per_fit: Tree
+    then: Then | None, tiling: _Tiling, pieces: _Pieces, count: OptionalArray, per_fit: Tree
 ) -> tuple[FirstPass, Tree]:
     """A first pass over whole fits, which finds its own anchors, and what `then` makes of it."""
     spec = tiling.spec
@@ -129,7 +132,9 @@ class HostDense(HostLayout):
         pending = np.arange(self.fits if self.spec.intercept else 0)
         rows = slice(0, 16)
         while len(pending) and rows.start < self.rows:
-            X, y, weights = self.X.at_rows(rows), self.y.at_rows(rows), self.weights and self.weights.at_rows(rows)
+            X = self.X.at_rows(rows)
+            y = self.y.at_rows(rows)
+            weights = self.weights and self.weights.at_rows(rows)
             part = HostDense(self.spec, self.fits, X, y, weights).select(pending)
             result[:, pending], found = part._total(
                 cached_partial(_find_anchor, self.spec), None, rows.stop - rows.start
@@ -200,7 +205,7 @@ class HostDense(HostLayout):
                 for slot, operand in zip("Xyw", self._operands(), strict=True)
             )
             count = None if tiling.is_exact else np.int32(rows.stop - rows.start)
-            return fits, chunks.run(program, Batch(*pieces), count, trees.take_fits(state, fits, tiles))
+            return fits, chunks.run(program, tuple(pieces), count, trees.take_fits(state, fits, tiles))
 
         jobs = [(fits, rows) for fits in chunks.spans(self.fits, tiles) for rows in chunks.spans(self.rows, length)]
         return threads.in_parallel(work, jobs)

@@ -31,7 +31,8 @@ class Piece(NamedTuple):
         offset, stride = self.place
         if packed or shape[0] == 1:
             return lax.dynamic_slice(self.values, (offset,), (math.prod(shape),)).reshape(shape)
-        starts, size = offset + stride * jnp.arange(shape[0], dtype=jnp.int32), math.prod(shape[1:])
+        starts = offset + stride * jnp.arange(shape[0], dtype=jnp.int32)
+        size = math.prod(shape[1:])
         tile = jax.vmap(lambda start: lax.dynamic_slice(self.values, (start,), (size,), allow_negative_indices=False))
         return tile(starts).reshape(shape)
 
@@ -64,8 +65,10 @@ class Operand(NamedTuple):
 
     def piece(self, slot: str, fits: slice, rows: slice, shape: tuple[int, int], packed: bool) -> Piece:
         """A chunk of (tiles, length), read in place if that can be done, and else copied."""
-        array, (tiles, length) = self.array, shape
-        width, slack = math.prod(array.shape[2:]), buffers.ALIGNMENT // 4
+        array = self.array
+        tiles, length = shape
+        width = math.prod(array.shape[2:])
+        slack = buffers.ALIGNMENT // 4
         size = tiles * length * width + slack
         dtype = np.float32 if array.dtype == np.float32 else np.float64
         is_small = array.size < FEW_VALUES // 16 and self.item is None

@@ -140,7 +140,8 @@ class Tiling:
     """Runs, each `extra` positions longer, cut into tiles. Tiles are only spelt out a chunk at a time."""
 
     def __init__(self, runs: Runs, length: int, extra: int = 0) -> None:
-        self.runs, self.length = runs, length
+        self.runs = runs
+        self.length = length
         self._per_run = (runs.size + (extra + length - 1)) // length
         self._ends = np.cumsum(self._per_run)
         self.count = int(self._ends[-1]) if len(self._ends) else 0
@@ -149,7 +150,8 @@ class Tiling:
         if span.start == span.stop:
             return Tiles(*[np.zeros(0, np.intp)] * 4)
         first, last = np.searchsorted(self._ends, (span.start, span.stop - 1), "right")
-        ends, per_run = self._ends[first : last + 1], self._per_run[first : last + 1]
+        ends = self._ends[first : last + 1]
+        per_run = self._per_run[first : last + 1]
         inside = np.minimum(ends, span.stop) - np.maximum(ends - per_run, span.start)
         run = np.repeat(np.arange(first, last + 1), inside)
         before = (np.arange(span.start, span.stop) - np.repeat(ends - per_run, inside)) * self.length

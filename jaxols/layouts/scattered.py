@@ -44,7 +44,8 @@ def _rows_of(spec: Spec, weighted: bool, values: Array) -> Rows:
 def _products(spec: Spec, weighted: bool, careful: bool, values: Array, shift: Array) -> list[Array | None]:
     """The terms of `passes.gram_pass`, but as (rows, terms), so that those of one row are one vector operation."""
     rows = _rows_of(spec, weighted, values)
-    block, weights = passes.values_in(Scaling(shift), rows), rows.weights
+    block = passes.values_in(Scaling(shift), rows)
+    weights = rows.weights
     columns = materialise([block.column(at) for at in range(spec.intercept, spec.columns)])
 
     def picked(index: np.ndarray) -> Array:
@@ -155,7 +156,8 @@ class Scattered(Grouped):
 
     def _add_up(self, products: _Products, state: np.ndarray) -> Tree:
         """Each group's sums of `products`, a function of rows and of their groups' `state`, (arrays, k, groups)."""
-        (codes, count), add = self.groups, _adder(products)
+        codes, count = self.groups
+        add = _adder(products)
         room = 1 << count.bit_length()  # the last place takes the rows that are left out, whose code is −1
         counts = _term_counts(products, self._width, *state.shape[:2])
         with eager_x64():
@@ -168,7 +170,8 @@ class Scattered(Grouped):
                 totals = jax.tree.map(lambda terms: jnp.zeros((room, terms)), counts)
                 for start in range(part.start, part.stop, _CHUNK_ROWS):
                     size = min(_CHUNK_ROWS, part.stop - start)
-                    owners[:size], owners[size:] = codes[start : start + size], -1
+                    owners[:size] = codes[start : start + size]
+                    owners[size:] = -1
                     self.source.fill(slice(start, start + size), self._numbered(owners), values[:, :size])
                     totals = jax.block_until_ready(add(totals, values, owners, state))
             return jax.tree.map(lambda total: np.asarray(total)[:count], totals)

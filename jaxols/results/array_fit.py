@@ -1,8 +1,7 @@
 """The result of `ols`."""
 
 import math
-from collections.abc import Hashable
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from types import EllipsisType
 from typing import NamedTuple, Self, TypeAlias, overload
 
@@ -25,15 +24,15 @@ from jaxols.results import permuting
 from jaxols.results.description import Notes, column_name, times_in, what_was_found
 from jaxols.results.lazy import lazy
 from jaxols.results.pytrees import TreeOfStatistics
-from jaxols.results.statistics import Contrast, Statistics, check_restrictions
+from jaxols.results.statistics import Contrast, check_restrictions
 from jaxols.runtime import memory
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import Array, Tree, cached_partial, is_traced, numpy_for, on_device, precision_for
 from jaxols.runtime.intake import meanings
 from jaxols.runtime.intake.alignment import check_order
-from jaxols.runtime.outputs import OutputFormat, read_only
+from jaxols.runtime.outputs import OutputFormat
 from jaxols.solver.layout import Layout, Terms
-from jaxols.solver.state import Spec
+from jaxols.solver.state import Spec, with_intercept
 
 _OneAxis: TypeAlias = ArrayLike | Sequence[int] | slice | EllipsisType | None
 Index: TypeAlias = _OneAxis | tuple[_OneAxis, ...]
@@ -109,12 +108,14 @@ class Fit(TreeOfStatistics):
     @property
     def _row_axis(self) -> int:
         """Where the rows go among the batch's axes. Indexing may have left too few for where they were."""
-        axis, count = self._notes.axis, len(self._shape)
+        axis = self._notes.axis
+        count = len(self._shape)
         return axis if -count - 1 <= axis < count else -1
 
     def _per_row(self, tree: Tree) -> Tree:
         """As `_public`, for arrays (rows, fits), with the rows where those of y were."""
-        found, axis = self._public(tree), self._row_axis
+        found = self._public(tree)
+        axis = self._row_axis
         return found if axis == -1 else jax.tree.map(lambda array: numpy_for(array).moveaxis(array, -1, axis), found)
 
     def __repr__(self) -> str:
@@ -131,13 +132,15 @@ class Fit(TreeOfStatistics):
             return batching.flat(values.astype(float), core, self._shape).transpose(*range(1, core + 1), 0)
 
     def _functions(self, R: ArrayLike, q: ArrayLike) -> tuple[Array, Array]:
-        given, q, terms = meanings.numbers("R", R), meanings.as_numbers("q", q), self._spec.terms
+        given = meanings.numbers("R", R)
+        q = meanings.as_numbers("q", q)
+        terms = self._spec.terms
         R = given.whole().filled()
         if R.shape[-1:] != (terms,):
             first = ", the intercept first" if self._spec.intercept else ""
             raise ValueError(f"R needs a column for each of the {terms} terms{first}, but its shape is {R.shape}")
         if (names := self._notes.names) and all(isinstance(name, str) for name in names):  # numbers may be R's own
-            check_order(given, ("Intercept",) * self._spec.intercept + names)
+            check_order(given, with_intercept(self._spec.intercept, "Intercept", names))
         R = R[None] if R.ndim == 1 else R
         if q.ndim and q.shape[-1] not in (1, R.shape[-2]):
             raise ValueError(f"q needs a value for each of the {R.shape[-2]} rows of R, but its shape is {q.shape}")
@@ -175,7 +178,8 @@ class Fit(TreeOfStatistics):
         return self._public(map_fits(cached_partial(diagnostics.variance_inflation, self._spec), self._model))
 
     def _check_columns(self, data: inputs.Data) -> None:
-        regressors, notes = self._spec.terms - self._spec.intercept, self._notes
+        regressors = self._spec.terms - self._spec.intercept
+        notes = self._notes
         if data.X.shape[-1] != regressors:
             raise ValueError(f"X needs the fit's {regressors} regressors, with no intercept, not shape {data.X.shape}")
         if notes.names is not None:
@@ -187,16 +191,20 @@ class Fit(TreeOfStatistics):
 
     def _against(self, data: inputs.Data, weighted: bool) -> _Rows:
         self._check_columns(data)
-        shape, fit = inputs.batch_shape(**{"the fit": self._shape, "the rows": data.shape}), self
+        shape = inputs.batch_shape(**{"the fit": self._shape, "the rows": data.shape})
+        fit = self
         if shape != self._shape:
             with precision_for(self._leaves):
                 fit = jax.tree.map(lambda a: _broadcast(a, shape + a.shape[len(self._shape) :]), self)
             fit.__dict__["_format"] = self._format
-        units, first, weights = fit._fitted.units, self._spec.intercept, data.weights if weighted else None
+        units = fit._fitted.units
+        first = self._spec.intercept
+        weights = data.weights if weighted else None
         arrays = [part.values for part in data.X.parts + data.y.parts], weights, fit._fitted
         with precision_for(arrays):
             if units is None:
-                X, y = in_units(data.X, None, None), data.y.whole().filled()
+                X = in_units(data.X, None, None)
+                y = data.y.whole().filled()
             else:
                 origin = units.origin.T.reshape(*shape, 1, self._spec.columns)
                 X = in_units(data.X, origin[..., first:-1], units.ticks[first:-1, 0])

@@ -1,11 +1,9 @@
 """The result of `rolling_ols`."""
 
-import math
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, NoReturn
 
 import jax
-import numpy as np
 
 from jaxols.estimators.windows.reports import Found
 from jaxols.inference.fitted import Fitted
@@ -13,9 +11,8 @@ from jaxols.messages import counted
 from jaxols.results.description import Notes, what_was_found
 from jaxols.results.lazy import lazy
 from jaxols.results.pytrees import TreeOfStatistics
-from jaxols.results.statistics import Statistics
-from jaxols.runtime.context import Array, Tree, is_traced, precision_for
-from jaxols.runtime.outputs import OutputFormat, read_only
+from jaxols.runtime.context import Array
+from jaxols.runtime.outputs import OutputFormat
 from jaxols.solver.state import Spec
 
 

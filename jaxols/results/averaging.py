@@ -55,5 +55,6 @@ class Averaging(NamedTuple):
         variances, directions = np.linalg.eigh(correlation)
         variances = np.where(variances > _SINGULAR, variances, np.nan)
         f_value = (np.einsum("gi,gij->gj", t_values, directions) ** 2 / variances).sum(1) / count
-        df_num, df_den = np.full(len(f_value), count), np.maximum(means.nobs[:, 0] - 1, 0)
+        df_num = np.full(len(f_value), count)
+        df_den = np.maximum(means.nobs[:, 0] - 1, 0)
         return Test(f_value, df_num, df_den, map_fits(estimates.f_p_value, f_value, df_num, df_den))

@@ -93,7 +93,8 @@ class Block(NamedTuple):
 
 def block_of(plan: Plan, variables: Variables) -> Block:
     """Fit every place that the `variables` span."""
-    table, sizes = plan.cube.table_of(variables), plan.cube.sizes_of(variables)
+    table = plan.cube.table_of(variables)
+    sizes = plan.cube.sizes_of(variables)
     del sizes[plan.cube.dim]
     return Block(plan.cube, sizes, fit_table(table, plan.min_obs), table).with_prior(plan.prior)
 
@@ -105,7 +106,8 @@ def fit_and(job: Callable[[Block, Variables], xr.Dataset], plan: Plan, own: Vari
 
 def statistics(names: Sequence[str], level: float, block: Block, _: Variables) -> xr.Dataset:
     """Some of the fit's attributes, and its confidence `LIMITS`."""
-    fit, limits = block.fit, {}
+    fit = block.fit
+    limits = {}
     if set(LIMITS) & set(names):
         limits = {name: values.T for name, values in zip(LIMITS, fit._interval(level), strict=True)}
     found = block.per_fit({name: limits[name] if name in limits else getattr(fit, name) for name in names}, fit.terms)

@@ -143,7 +143,8 @@ class CubeFit:
         """The spread of the coefficients over the places, which prints as text and shows as HTML in a notebook."""
         if self._is_lazy:
             raise ValueError("summary needs a dataset that is in memory; for a lazy one use to_xarray or tidy")
-        fit, cube = self._block.fit, self._plan.cube
+        fit = self._block.fit
+        cube = self._plan.cube
         places = xr.DataArray(np.zeros(list(self._block.sizes.values())), dims=cube.grid, name="")
         keys = _as_table(self._labelled(places.to_dataset()))[list(cube.grid)]
         labels = dataclasses.replace(
@@ -297,7 +298,8 @@ class CubeFit:
 
     def _new_variables(self, new: xr.Dataset) -> Variables:
         """Those that a prediction reads, once it is certain that their places are the fit's."""
-        cube, names = self._plan.cube, names_in(new)
+        cube = self._plan.cube
+        names = names_in(new)
         formula = cube.request.formula._replace(responses=(), instruments=())
         for name in formula.columns:
             check_column("the fit", name, names)

@@ -45,10 +45,12 @@ def column_name(notes: Notes, column: int) -> str:
 
 def what_was_found(spec: Spec, notes: Notes, found: Estimates) -> list[str]:
     """Phrases for the clusters, the fits by status, and the aliased columns."""
-    status, phrases = np.asarray(found.status), []
+    status = np.asarray(found.status)
+    phrases = []
     if notes.clustered and status.size:
         counts = np.where(np.asarray(found.nobs) > 0, np.asarray(found.df_test).astype(int) + 1, 0)
-        fewest, most = counts.min(), counts.max()
+        fewest = counts.min()
+        most = counts.max()
         phrases.append((f"{fewest:,} to " if fewest < most else "") + counted(most, "cluster"))
     tally = [f"{count:,} {Status(code).label}" for code, count in enumerate(np.bincount(status)) if count]
     phrases += [", ".join(tally)] if tally else []

@@ -49,7 +49,9 @@ def effects_of(table: Projected) -> Effects:
         of_columns = np.zeros((0, shape[1])) if absorption is None else absorption.effects[number][:, -shape[1] :]
         factors.append(AbsorbedFactor(found.fit, levels, of_columns))
 
-    origins, ticks, rounding = np.zeros(shape), np.ones(shape), np.zeros(shape)
+    origins = np.zeros(shape)
+    ticks = np.ones(shape)
+    rounding = np.zeros(shape)
     if table.units is not None:
         origins = np.broadcast_to(table.units.origin.T, shape)
         ticks = np.broadcast_to(table.units.ticks.T, shape)

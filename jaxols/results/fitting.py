@@ -16,7 +16,9 @@ from jaxols.tables.sources import Table
 
 def fit_table(table: Table, min_obs: int | None) -> TableFit:
     """Fit each group of a table that has been opened, and label the result."""
-    fitted, spec, margins = table.fit(), table.spec, table.coding.margins()
+    fitted = table.fit()
+    spec = table.spec
+    margins = table.coding.margins()
     index = np.flatnonzero(lacks_terms(fitted.estimates.status) & (fitted.estimates.rank > 0))
     if margins is not None and len(index):
         part = take_fits(fitted.estimates, index, len(index))

@@ -7,7 +7,8 @@ class lazy:
     """A property that is computed once, unless the fit is traced."""
 
     def __init__(self, compute: Any) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
+        self.compute = compute
+        self.__doc__ = compute.__doc__
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name

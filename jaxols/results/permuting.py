@@ -16,6 +16,7 @@ from jaxols.runtime.progress import progress_bar
 from jaxols.scans import conversion, freedman_lane, shuffles
 from jaxols.scans.basis import usable_weights
 from jaxols.scans.freedman_lane import Design
+from jaxols.solver.state import with_intercept
 
 if TYPE_CHECKING:
     from jaxols.tables.frames import Column
@@ -72,7 +73,7 @@ def _position(term: Any, names: Sequence[Any], terms: int) -> int:
 def _term_names(columns: Sequence[Any] | None, intercept: bool) -> list[Any]:
     if not columns:
         return []
-    return ["Intercept", *columns] if intercept else list(columns)
+    return list(with_intercept(intercept, "Intercept", columns))
 
 
 def _flips(design: Design, blocks: np.ndarray | None, asked: bool | None) -> bool:
@@ -126,8 +127,10 @@ def of_arrays(
 ) -> Permuted:
     """The test for a fit by `ols` of this `data`, whose columns have these `names`. The arrays are (fits,)."""
     options.check(fitted)
-    found, rows = fitted.estimates, data.y.shape[-1]
-    coef, error = np.asarray(found.coef).T, np.asarray(found.std_error).T
+    found = fitted.estimates
+    rows = data.y.shape[-1]
+    coef = np.asarray(found.coef).T
+    error = np.asarray(found.std_error).T
     if np.prod(data.X.shape[:-2]) != 1 or (data.weights is not None and data.weights.size != rows):
         raise ValueError("permute is for many responses that share one design: X must be (n, p), and weights (n,)")
     if np.prod(data.shape) != len(coef):
@@ -177,7 +180,8 @@ def of_table(table: "Table", fitted: Fitted, term: Any, blocks: Any, options: Op
         raise ValueError("permute needs the rows in memory, but this table was read in parts: load it and fit again")
     source, spec = table.design, table.spec
     term = _position(term, table.coding.terms, len(table.coding.terms))
-    codes, coef = _blocks_of(table, blocks), np.asarray(fitted.estimates.coef).T
+    codes = _blocks_of(table, blocks)
+    coef = np.asarray(fitted.estimates.coef).T
     if term == 0 and spec.intercept and table.origins:
         raise ValueError("permute cannot test the intercept beside times or very large integers: subtract an origin")
     parts = []
@@ -192,10 +196,8 @@ def of_table(table: "Table", fitted: Fitted, term: Any, blocks: Any, options: Op
             )
             own = None if codes is None else codes[rows]
             parts.append(_tested(design, own, options, lambda share: advance(share / table.group_count))[0])
-    result, error = (
-        Permuted(*np.concatenate([np.zeros((2, 0)), *parts], 1)),
-        np.asarray(fitted.estimates.std_error)[term],
-    )
+    result = Permuted(*np.concatenate([np.zeros((2, 0)), *parts], 1))
+    error = np.asarray(fitted.estimates.std_error)[term]
     with np.errstate(all="ignore"):
         estimates = {"coef": coef[:, term].copy(), "t_value": coef[:, term] / error}
     return {"term": Picked(table.coding.terms, np.full(len(coef), term)), **estimates, **result._asdict()}

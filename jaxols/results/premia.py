@@ -183,7 +183,8 @@ class FamaMacBeth(Summarised, Publishable):
 
     def summary(self, group: Group | None = None) -> Summary:
         """R's table of the premia, for one `group` or the first few, which prints as text and shows as HTML."""
-        chosen, glanced = self._chosen(group), self._glanced()
+        chosen = self._chosen(group)
+        glanced = self._glanced()
         listed = chosen[: Premia.MOST_LISTED]
         premia = [
             Premia(
@@ -206,7 +207,8 @@ class FamaMacBeth(Summarised, Publishable):
 
         The arguments are those of `TableFit.plot`.
         """
-        chosen, drawn = self._chosen(group), choosing.terms_of(self.terms, terms)
+        chosen = self._chosen(group)
+        drawn = choosing.terms_of(self.terms, terms)
         if not len(self._order):
             raise ValueError("there are no fits to plot: the data has no rows")
         names = [" / ".join(key) for key in wording.key_texts(self.keys, chosen)]
@@ -222,7 +224,9 @@ class FamaMacBeth(Summarised, Publishable):
         return plots.plot_periods(title, self.terms, drawn, moments, series, premia[0], limits[0], level)
 
     def _table_columns(self, group: Group | None) -> list[TableColumn]:
-        chosen, glanced, means = self._chosen(group), self._glanced(), self._means
+        chosen = self._chosen(group)
+        glanced = self._glanced()
+        means = self._means
         arrays = [getattr(means, name)[..., 0] for name in _PER_TERM]
         estimates = publishing.estimates_of(arrays, lambda level: means.conf_int(level)[:, :, 0])
         statistics = {"N": glanced["nobs"], "n_periods": glanced["n_periods"], "r2": glanced["mean_r2"]}

@@ -34,7 +34,8 @@ class ProjectedFit(TableFit):
 
     @lazy
     def _goodness(self) -> estimates.Goodness:  # type: ignore[override]
-        found, formula = self._fitted.estimates, self._labels.request.formula
+        found = self._fitted.estimates
+        formula = self._labels.request.formula
         goodness = estimates.goodness_of(formula.has_constant, found)
         undefined = np.full(self._shape, np.nan)  # two stages maximise no likelihood
         return goodness._replace(loglik=undefined, aic=undefined, bic=undefined) if formula.instruments else goodness
@@ -84,7 +85,8 @@ class ProjectedFit(TableFit):
 
         Leverage, and what follows from it, is NaN with several factors or with instruments.
         """
-        table, found = self._rows_for("augment"), self._fitted.estimates
+        table = self._rows_for("augment")
+        found = self._fitted.estimates
         assert isinstance(table, Projected)
         rows = table._layout().map_rows(diagnostics.influence, self._model._replace(meat=None))
         df, rank = ((values * 1.0)[table.used.fit] for values in (found.df_resid, found.rank))

@@ -68,5 +68,7 @@ class TreeOfStatistics(Statistics):
         return not self._traced and is_here and status.dtype == np.int8
 
 
-def _unpickled(kind: type[TreeOfStatistics], static: tuple[tuple[str, Hashable], ...], leaves: Tree) -> TreeOfStatistics:
+def _unpickled(
+    kind: type[TreeOfStatistics], static: tuple[tuple[str, Hashable], ...], leaves: Tree
+) -> TreeOfStatistics:
     return kind.tree_unflatten(static, (jax.tree.map(read_only, leaves),))

@@ -63,7 +63,8 @@ def _parsed(text: str, coding: Coding) -> tuple[list[str], np.ndarray]:
 
 def _from_texts(texts: Sequence[str], coding: Coding) -> Restrictions:
     parsed = [_parsed(text, coding) for text in texts]
-    names, parts = [name for own, _ in parsed for name in own], [rows for _, rows in parsed]
+    names = [name for own, _ in parsed for name in own]
+    parts = [rows for _, rows in parsed]
     matrix = np.concatenate(parts)
     return Restrictions(names, matrix[:, :-1, None], matrix[:, -1:])
 

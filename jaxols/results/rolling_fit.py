@@ -87,7 +87,8 @@ class RollingFit(Testable, Summarised):
             the window has no fit or cannot tell, or a regressor is missing. A row that lacks only its response has
             a `fitted` value, which is a forecast.
         """
-        values, stacking = self._rows.values, self._labels.request.stacking
+        values = self._rows.values
+        stacking = self._labels.request.stacking
         masks = [self._rows.design.unknown_level]
         for found in values.factors.values():
             masks += [part.absent() for part in found.parts] if isinstance(found, Numeric) else [found.levels.absent()]

@@ -66,8 +66,12 @@ class Scan:
         p_max: float | None,
         progress: bool,
     ) -> None:
-        self._predictors, self._model, self._responses, self._labels = predictors, model, responses, labels
-        self._p_max, self._progress = p_max, progress
+        self._predictors = predictors
+        self._model = model
+        self._responses = responses
+        self._labels = labels
+        self._p_max = p_max
+        self._progress = progress
         self._counts = predictors.shape[0], len(responses)
         self._hits = None if p_max is None else self._find_hits(p_max)
 
@@ -224,7 +228,8 @@ class Scan:
         shuffles.check_draws(permutations, seed)
         is_used = usable_weights(self._model.covariates, self._model.weights) > 0
         codes = shuffles.block_codes(blocks, len(is_used), self._labels.rows)
-        drawn, best = shuffles.draw(permutations, seed, is_used, codes, flips=False), self._best
+        drawn = shuffles.draw(permutations, seed, is_used, codes, flips=False)
+        best = self._best
         with self._bar("Permuting") as advance:
             counts = searches.exceedances(self._predictors, self._families(True), best.slopes, drawn, advance)
         adjusted = np.where(best.predictor < 0, np.nan, shuffles.p_from_counts(counts, permutations))
@@ -244,7 +249,9 @@ class Scan:
         if kind != "hits":
             raise ValueError(f"kind must be 'hits' or 'qq', not {kind!r}")
         if self._hits is None:
-            predictor, log_p = np.repeat(np.arange(self._counts[0]), self._counts[1]), self.log_p_value.reshape(-1)
+            predictor = np.repeat(np.arange(self._counts[0]), self._counts[1])
+            log_p = self.log_p_value.reshape(-1)
         else:
-            predictor, log_p = self._hits.predictor, searches.log_p_values(self._hits.slopes)
+            predictor = self._hits.predictor
+            log_p = searches.log_p_values(self._hits.slopes)
         return scans.plot_hits(predictor, log_p, self._counts, self._p_max, self._labels.predictors, self._size)

@@ -236,7 +236,8 @@ class TableFit(Testable, Summarised, Publishable):
         pools = pools_of(self._labels, len(self.status), within)
         if isinstance(term, str) and term in self.terms:
             position = self.terms.index(term)
-            coef, error = self.coef[:, position], self.std_error[:, position]
+            coef = self.coef[:, position]
+            error = self.std_error[:, position]
         else:
             names, weights, offsets = restrictions_of([term], self._labels.coding)
             if len(names) > 1:

@@ -16,7 +16,7 @@ from jaxols.runtime import switches
 from jaxols.runtime.exhaustion import raise_if_device_is_full
 from jaxols.runtime.forks import check_not_forked
 
-Array: TypeAlias = Any
+Array: TypeAlias = jax.Array | np.ndarray
 """A NumPy array on the host, a JAX array on a device, or a tracer."""
 
 OptionalArray: TypeAlias = Any

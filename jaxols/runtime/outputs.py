@@ -13,6 +13,10 @@ from jaxols.runtime.exhaustion import raise_if_device_is_full
 from jaxols.runtime.forks import check_not_forked
 
 
+def _is_read_only(array: np.ndarray) -> bool:
+    return not array.flags.writeable
+
+
 def read_only(array: Array) -> np.ndarray:
     try:
         view = np.asarray(array).view()
@@ -40,7 +44,7 @@ class OutputFormat(NamedTuple):
         return OutputFormat(single=False, as_jax=self.as_jax and x64_enabled())
 
     def __call__(self, array: Array) -> Array:
-        if not (self.single or self.as_jax) and type(array) is np.ndarray and not array.flags.writeable:
+        if not (self.single or self.as_jax) and type(array) is np.ndarray and _is_read_only(array):
             return array
         if self.single and array.dtype.itemsize == 8:
             with precision_for(array), np.errstate(over="ignore"):

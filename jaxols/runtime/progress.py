@@ -51,7 +51,8 @@ def progress_bar(label: str, wanted: bool = True) -> Iterator[Callable[[float], 
     if not (wanted and (is_terminal or _in_notebook())):
         yield lambda share: None
         return
-    done, due = 0.0, time.monotonic() + _PATIENCE
+    done = 0.0
+    due = time.monotonic() + _PATIENCE
     draw: Draw | None = None
     with ExitStack() as stack:
 

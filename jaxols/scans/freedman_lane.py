@@ -58,7 +58,8 @@ def _rearranged(lines: Array, table: Array) -> Array:
 
 def _bounds(dtype: type, table: Array, is_real: Array, lines: Array, unit: Array, least: Array) -> _Bounds:
     """On squared correlations. The other terms only adjust the denominator, so a narrower `dtype` will do for them."""
-    others, rows = len(lines) - 1, unit.shape[1]
+    others = len(lines) - 1
+    rows = unit.shape[1]
     square = devices.inner_products(_rearranged(lines[-1:], table), unit, dtype) ** 2
     explained: Array = jnp.zeros((1, 1), dtype)
     if others:
@@ -94,7 +95,8 @@ class _Pattern:
     """The responses that have the same rows, and so share a basis."""
 
     def __init__(self, design: Design, index: np.ndarray, weights: np.ndarray, shuffles: Shuffles) -> None:
-        self.responses, self.index = design.responses, index
+        self.responses = design.responses
+        self.index = index
         self.centre = design.intercept and design.term != 0
         others = [j for j in np.flatnonzero(design.kept[index[0]]) if j != design.term]
         self.basis = basis_of(design.columns[:, [*others[self.centre :], design.term]], weights, self.centre)[0]
@@ -106,7 +108,8 @@ class _Pattern:
 
     def _tables(self, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Some rearrangements at a time, padded, and which of them are real."""
-        (count, rows), padded = self.table.shape, self.lines.shape[1]
+        count, rows = self.table.shape
+        padded = self.lines.shape[1]
         most = min(devices.tile_side() ** 2 // width, _PRODUCT_BYTES // (8 * padded)) // len(self.lines)
         length = max(16, min(most, 512) // 16 * 16)
         length = 16 * ceil_div(count, 16 * ceil_div(count, length))
@@ -116,7 +119,8 @@ class _Pattern:
             yield table, np.arange(length) < span.stop - span.start
 
     def _sweep(self, dtype: type, unit: Array, least: np.ndarray) -> _Bounds:
-        kernel, shared = cached_partial(_bounds, dtype), devices.placed((self.lines, unit, least))
+        kernel = cached_partial(_bounds, dtype)
+        shared = devices.placed((self.lines, unit, least))
         parts = devices.fetched([devices.launch(kernel, *table, *shared) for table in self._tables(len(least))])
         largest = np.concatenate([part.largest for part in parts], 1)[:, : len(self.table)]
         return _Bounds(sum(part.counts for part in parts), _t_value(largest, self.df))
@@ -146,7 +150,8 @@ def _patterns(design: Design, shuffles: Shuffles) -> Iterator[_Pattern]:
     groups = [(np.delete(np.arange(len(design.responses)), incomplete), np.False_)]
     groups += [(incomplete[pattern], missing[pattern[0]]) for pattern in by_pattern(missing)]
     for index, lacks in groups:
-        index, weights = index[design.kept[index, design.term]], np.where(lacks, 0, design.weights)
+        index = index[design.kept[index, design.term]]
+        weights = np.where(lacks, 0, design.weights)
         if len(index) and np.count_nonzero(weights) > design.kept[index[0]].sum():
             yield _Pattern(design, index, weights, shuffles)
 
@@ -155,7 +160,8 @@ def _all_blocks(
     dtype: type, design: Design, shuffles: Shuffles, advance: Callable[[float], None]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each response's correlation, |t| and count; and bounds on the largest |t| of each rearrangement."""
-    found, largest = np.full((3, len(design.responses)), np.nan), np.zeros((2, len(shuffles.table)))
+    found = np.full((3, len(design.responses)), np.nan)
+    largest = np.zeros((2, len(shuffles.table)))
     for pattern in _patterns(design, shuffles):
         width = devices.block_width(len(pattern.index), len(pattern.basis.root))
         blocks = [pattern.index[span] for span in chunks.spans(len(pattern.index), width)]

@@ -26,7 +26,8 @@ class Pairs:
     """Pairs are given by a predictor's position in the tile and a response's in its block."""
 
     def __init__(self, tile: Tile, family: Family) -> None:
-        self.tile, self.family = tile, family
+        self.tile = tile
+        self.family = family
         self._is_whole = tile.values.dtype == np.int8 and family.is_unweighted and devices.multiplies_int8()
         self._probes = family.probes(self._is_whole)
         self._profile: Profile = devices.fetched(self._read())
@@ -66,7 +67,8 @@ class Pairs:
             rounded = devices.launch(cached_partial(screening.coarsened, dtype), self._residuals.unit)
             rounded = rounded._replace(offset=np.zeros(len(is_void), np.float32))
             norm, share = devices.fetched((self._residuals.norm, self._residuals.share))
-            is_trusted, is_void = (share >= LEAST_SHARE) & np.isfinite(norm), np.isnan(share) & (norm == 0)
+            is_trusted = (share >= LEAST_SHARE) & np.isfinite(norm)
+            is_void = np.isnan(share) & (norm == 0)
         elif self._is_whole and dtype is np.int8:
             rounded = profiles.coarse_whole(self.tile.placed, self._profile, self.family.nobs)
         else:
@@ -77,7 +79,8 @@ class Pairs:
 
     def _predictors_gaps(self, dtype: type) -> Gaps:
         if dtype not in self._gaps:
-            basis, found = self.family.basis, self._residuals
+            basis = self.family.basis
+            found = self._residuals
             lacks = None
             if self._is_incomplete.any():
                 lacks = self.tile.padded(~np.isfinite(self.tile.values) & self.family.is_used, "lacks")
@@ -138,7 +141,8 @@ class Pairs:
         if self.family.is_few or len(predictor) > _DENSE * len(self._share) * block.width:
             return self._all_correlations(block)[predictor, response]
         arguments = self.tile.placed, devices.placed(self._profile.shift), self._probes.basis.root, block.unit
-        pairs, side = np.stack([predictor, response]).astype(np.int32), devices.tile_side()
+        pairs = np.stack([predictor, response]).astype(np.int32)
+        side = devices.tile_side()
         length = min(side // 16 if len(predictor) <= side // 4 else side // 2, max(8, 2**21 // len(arguments[2]) * 8))
         pairs = np.pad(pairs, ((0, 0), (0, -len(predictor) % length)))
         parts = [
@@ -151,9 +155,11 @@ class Pairs:
         self, block: Block, predictor: np.ndarray, response: np.ndarray, r: np.ndarray
     ) -> tuple[Slopes, np.ndarray]:
         """The slopes, and whether each needs the solver after all."""
-        df, is_flat = self.family.df, self._is_flat[predictor]
+        df = self.family.df
+        is_flat = self._is_flat[predictor]
         norm = np.where(self._is_trusted, self._profile.norm, np.nan)[predictor]
-        ratio, left = block.norm[response] / norm, 1 - r * r
+        ratio = block.norm[response] / norm
+        left = 1 - r * r
         slopes = Slopes(r * ratio, ratio * np.sqrt(left / df), np.empty(r.shape, np.int32), np.empty(r.shape, np.int32))
         slopes.nobs[:] = self.family.nobs
         slopes.df[:] = np.where(is_flat, max(0, df + 1), df)

@@ -71,7 +71,10 @@ class Predictors:
             given = meanings.numbers("predictors", value)
             if sum(part.values.nbytes for part in given.parts) <= _COPIED_BYTES:
                 given = given._replace(parts=tuple(part.map(np.array) for part in given.parts))
-            self._given, self._source, self.shape, self.axes = given, None, given.shape, given.axes
+            self._given = given
+            self._source = None
+            self.shape = given.shape
+            self.axes = given.axes
             self._checksum = self._sample_checksum()
         is_plain = all(part.values.dtype.kind == "i" and part.missing is None for part in given.parts)
         may_mask = self._given is None and (containers.encoding_of(value) or np.ma.isMaskedArray(value[0:0]))
@@ -165,7 +168,8 @@ def _on_cluster(work: _Work, array: Any) -> Iterator[tuple[int, list[Any]]]:
     import dask
 
     array = array.rechunk({0: "auto", 1: -1}) if array.numblocks[1] > 1 else array
-    shared, starts = dask.delayed(work, traverse=False), np.cumsum((0, *array.chunks[0])).tolist()
+    shared = dask.delayed(work, traverse=False)
+    starts = np.cumsum((0, *array.chunks[0])).tolist()
     parts = zip(starts, array.to_delayed().reshape(-1), strict=False)
     tasks = [dask.delayed(_Work.on_chunk)(shared, start, chunk) for start, chunk in parts]
     for start in range(0, len(tasks), _WAVE):

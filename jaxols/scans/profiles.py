@@ -34,7 +34,8 @@ def probes_of(basis: Basis, responses: np.ndarray | None, in_digits: bool, rows:
     if not in_digits:
         return Probes(basis, np.ascontiguousarray(lines))
     last = np.maximum(np.abs(lines).max(1), 1e-30) / (126 * 256.0 ** (_DIGITS - 1))
-    whole, digits = np.rint(lines / last[:, None]).astype(np.int64), []
+    whole = np.rint(lines / last[:, None]).astype(np.int64)
+    digits = []
     for _ in range(_DIGITS):
         digits.append(whole.astype(np.int8))
         whole = (whole - digits[-1]) >> 8

@@ -63,8 +63,11 @@ class Block:
     """Some responses on the device. Arrays have a line for each, and then padding up to `width`."""
 
     def __init__(self, family: "Family", index: np.ndarray, width: int, complete: bool) -> None:
-        self.index, self.width, self.is_complete = index, width, complete
-        self.basis, self.count = family.basis, len(index)
+        self.index = index
+        self.width = width
+        self.is_complete = complete
+        self.basis = family.basis
+        self.count = len(index)
         self.crowded: Counter[type] = Counter()  # of how many tiles in a row each type has left too many pairs
         self._coarse: dict[type, Coarse] = {}
         self._gaps: dict[type, Gaps] = {}
@@ -105,7 +108,10 @@ class Family:
         self, model: Model, basis: Basis, values: np.ndarray, complete: np.ndarray, incomplete: np.ndarray | None = None
     ) -> None:
         """`complete` and `incomplete` are positions in `values`, by whether they have all the rows of the `basis`."""
-        self.model, self.basis, self.values, self.complete = model, basis, values, complete
+        self.model = model
+        self.basis = basis
+        self.values = values
+        self.complete = complete
         self.incomplete = complete[:0] if incomplete is None else incomplete
         self.nobs, self.is_unweighted = basis.nobs, basis.is_unweighted
         self.is_used = basis.root[: values.shape[1]] > 0
@@ -142,7 +148,8 @@ def families(model: Model, values: np.ndarray, all_complete: bool = False) -> It
     """
     weights = usable_weights(model.covariates, model.weights)
     suspects, missing = incomplete_lines(values, weights > 0)
-    patterns, incomplete = list(by_pattern(missing)), []
+    patterns = list(by_pattern(missing))
+    incomplete = []
     for pattern in patterns:
         lacks = missing[pattern[0]]
         is_costly = len(pattern) >= 64 or lacks.sum() > _MOSTLY_PRESENT * np.count_nonzero(weights)

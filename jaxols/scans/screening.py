@@ -71,7 +71,8 @@ def _coarsened(dtype: type, lines: Array) -> Coarse:
     widening = 1 + (lines.shape[1] + 8) * _ROUNDING  # of a norm that is computed in float32
     length = jnp.sqrt((single * single).sum(1)) * widening
     lost = _ROUNDING * length + 1e-30
-    values, step = single, jnp.ones(len(lines), np.float32)
+    values = single
+    step = jnp.ones(len(lines), np.float32)
     if dtype is np.int8:
         step = jnp.maximum(jnp.abs(single).max(1), 1e-30) / _LARGEST
         values = jnp.rint(single * (1 / step)[:, None])

@@ -97,7 +97,8 @@ class _Everything(_Search):
 
 def everything(predictors: Predictors, families: Sequence[Family], responses: int, advance: Advance) -> Slopes:
     """The fits of all pairs, (predictors, responses)."""
-    shape, search = (predictors.shape[0], responses), _Everything(families)
+    shape = (predictors.shape[0], responses)
+    search = _Everything(families)
     slopes = Slopes(*(np.empty(shape, array.dtype) for array in Slopes.undefined(0)))
     for parts in predictors.map(search, advance):
         for span, index, found in parts:
@@ -134,7 +135,8 @@ def _strongest_of(found: Found) -> Found:
     """Each response's pair with the least p-value. Of pairs that differ only by rounding, it is the first."""
     if len(np.unique(found.response)) == len(found.response):
         return found
-    r, log_p = found.slopes.correlation, log_p_values(found.slopes)
+    r = found.slopes.correlation
+    log_p = log_p_values(found.slopes)
     order = np.lexsort((-r, log_p, found.response))
     _, starts, inverse = np.unique(found.response[order], return_index=True, return_inverse=True)
     top = order[starts][inverse]
@@ -150,7 +152,8 @@ class _Strongest(_AtLeast):
         self.least[found.response] = np.fmax(self.least[found.response], _strength(found.slopes, df))
 
     def _search(self, pairs: Pairs, block: Block) -> Found:
-        least, df = self.least[block.index], pairs.family.df
+        least = self.least[block.index]
+        df = pairs.family.df
         candidates = pairs.candidates(block, least) if (least[~block.is_void[: block.count]] > 0).all() else None
         if candidates is None or len(candidates[0]) > 8 * block.count:
             self._raise_to(_fitted(pairs, block, *pairs.leaders(block), self.least), df)
@@ -167,7 +170,8 @@ class _Strongest(_AtLeast):
 
 def strongest(predictors: Predictors, families: Sequence[Family], responses: int, advance: Advance) -> Found:
     """Each response's pair with the least p-value, by response. A response that has no p-values is absent."""
-    search, parts = _Strongest(families, np.zeros(responses)), []
+    search = _Strongest(families, np.zeros(responses))
+    parts = []
     for found in predictors.map(search, advance):
         parts.append(found)
         if len(parts) == 64:
@@ -184,7 +188,8 @@ class _Exceeding(_Strongest):
         self.observed = observed
 
     def _exceeding(self, found: Found) -> Found:
-        ours, theirs = found.slopes, self.observed.at(found.response)
+        ours = found.slopes
+        theirs = self.observed.at(found.response)
         exceeds = ours.correlation >= theirs.correlation - _TIED
         if (differ := ours.df != theirs.df).any():
             exceeds[differ] = log_p_values(ours.at(differ)) <= log_p_values(theirs.at(differ))
@@ -207,11 +212,13 @@ def _permuted(family: Family, shuffles: Shuffles, wanted: np.ndarray) -> Iterato
     """The residuals of the `wanted` responses in each rearrangement, some lines at a time, and each line's response."""
     permutations, rows = shuffles.table.shape
     root = family.basis.root[:rows]
-    sources, unweight = shuffles.within(root > 0).table.argsort(1), 1 / np.where(root > 0, root, np.nan)
+    sources = shuffles.within(root > 0).table.argsort(1)
+    unweight = 1 / np.where(root > 0, root, np.nan)
     at_once = max(1, _PERMUTED_BYTES // (8 * rows))
     for block in family.blocks:
         (some,) = np.nonzero(wanted[block.index])
-        unit, step = devices.fetched(block.unit), max(1, at_once // permutations)
+        unit = devices.fetched(block.unit)
+        step = max(1, at_once // permutations)
         for lines in (some[start : start + step] for start in range(0, len(some), step)):
             for start in range(0, permutations, at_once):
                 values = unit[lines].take(sources[start : start + at_once], 1)
@@ -226,17 +233,16 @@ def exceedances(
 
     A rearranged response is one more response, so it goes through the same screen and the same fits.
     """
-    counts, wanted = np.zeros(len(observed.coef), int), ~np.isnan(observed.t_value)
+    counts = np.zeros(len(observed.coef), int)
+    wanted = ~np.isnan(observed.t_value)
     total = wanted.sum() * len(shuffles.table)
     for family in families:
         least = np.zeros(len(counts))
         least[family.complete] = _strength(observed.at(family.complete), family.df)
         for values, response in _permuted(family, shuffles, wanted) if wanted[family.complete].any() else ():
             permuted = Family(family.model, family.basis, values, np.arange(len(values)))
-            search, exceeds = (
-                _Exceeding([permuted], least[response], observed.at(response)),
-                np.zeros(len(values), bool),
-            )
+            search = _Exceeding([permuted], least[response], observed.at(response))
+            exceeds = np.zeros(len(values), bool)
             size = len(values) / total
             for found in predictors.map(search, lambda share, size=size: advance(share * size)):  # type: ignore[misc]
                 exceeds[found.response] = True

@@ -29,7 +29,8 @@ class Shuffles(NamedTuple):
         permutation, row = np.nonzero(~is_used.take(table) & is_used)
         while len(row):
             table[permutation, row] = target = self.table[permutation, table[permutation, row]]
-            permutation, row = permutation[~is_used[target]], row[~is_used[target]]
+            permutation = permutation[~is_used[target]]
+            row = row[~is_used[target]]
         table[:, ~is_used] = np.flatnonzero(~is_used)
         return Shuffles(table, False)
 
@@ -52,14 +53,16 @@ def block_codes(blocks: Any, rows: int, others: list[LabelledAxes]) -> np.ndarra
         raise ValueError(f"blocks needs a label for each of the {rows:,} rows, but its shape is {given.shape}")
     check_aligned([*others, LabelledAxes("blocks", given.axes, given.shape)])
     part = given.whole().map(np.asarray)
-    codes, absent = np.unique(part.values, return_inverse=True)[1], part.absent()
+    codes = np.unique(part.values, return_inverse=True)[1]
+    absent = part.absent()
     return codes if absent is None else np.where(absent, -1, codes)
 
 
 def draw(permutations: int, seed: int, is_used: np.ndarray, blocks: np.ndarray | None, flips: bool) -> Shuffles:
     """Permutations within `blocks`, or flips of the signs of whole blocks, of the rows that are used."""
     (used,) = np.nonzero(is_used)
-    rows, rng = len(is_used), np.random.default_rng(seed)
+    rows = len(is_used)
+    rng = np.random.default_rng(seed)
     if blocks is not None and (lacking := np.count_nonzero(blocks[used] < 0)):
         raise ValueError(f"blocks is missing in {counted(lacking, 'row')} that the fits use; give each row a block")
     memory.require(12 * permutations * rows, f"drawing {counted(permutations, 'permutation')}", "Ask for fewer.")

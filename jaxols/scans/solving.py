@@ -50,7 +50,8 @@ class Slopes(NamedTuple):
 def _last_term(model: Model, last: np.ndarray, responses: np.ndarray) -> tuple[Slopes, np.ndarray, np.ndarray]:
     """The slopes on the `last` column (..., rows) of the design, with each fit's σ and R²."""
     design = np.empty((*last.shape, model.covariates.shape[1] + 1))
-    design[..., :-1], design[..., -1] = model.covariates, last
+    design[..., :-1] = model.covariates
+    design[..., -1] = last
     fit = model.solver(design, responses.astype(float, copy=False), model.weights)
     coef, error, nobs, df, sigma, r2 = map(
         np.array, (fit.coef, fit.std_error, fit.nobs, fit.df_resid, fit.sigma, fit.r2)
@@ -86,9 +87,12 @@ def _common(labels: np.ndarray, among: np.ndarray) -> Iterator[np.ndarray]:
 
 def solved(family: Family, tile: Tile, predictor: np.ndarray, response: np.ndarray) -> Slopes:
     """The fits of some pairs, given as positions in the tile and in the family's values."""
-    model, rows = family.model, tile.values.shape[1]
-    values, slopes = tile.values, Slopes.undefined(len(predictor))
-    norm, is_left = np.empty(len(predictor)), np.ones(len(predictor), bool)
+    model = family.model
+    rows = tile.values.shape[1]
+    values = tile.values
+    slopes = Slopes.undefined(len(predictor))
+    norm = np.empty(len(predictor))
+    is_left = np.ones(len(predictor), bool)
     with np.errstate(all="ignore"):
         if np.bincount(response).max() > np.bincount(predictor).max():
             for some in _common(response, is_left):

@@ -33,7 +33,9 @@ class Tile:
         """The `span` of `given`, which is at `start` among all predictors, and will be padded to `length`."""
         lines = given._replace(parts=tuple(part.map(lambda array: np.asarray(array[span])) for part in given.parts))
         lines = _with_code_missing(lines, missing)
-        self.start, self.count, self.length = start, lines.shape[0], length
+        self.start = start
+        self.count = lines.shape[0]
+        self.length = length
         self.rounding = max(meanings.rounding_of(part.values.dtype) for part in given.parts)
         self.values = values = _narrowest(lines)  # int8, float32 or float64; NaN or infinite where missing
         self.piece: Piece | None = None  # the lines where they lie, if that saves a copy
@@ -49,7 +51,8 @@ class Tile:
             rows = values.shape[1]
             self.piece = Operand(source).piece("piece", span, slice(0, rows), (length, rows), True)
         elif (whole := _as_int8(values)) is not None:
-            self.values, self.rounding = whole, meanings.rounding_of(whole.dtype)
+            self.values = whole
+            self.rounding = meanings.rounding_of(whole.dtype)
 
     def padded(self, values: np.ndarray, slot: str) -> np.ndarray:
         """An array of the shape of `values`, with zeros up to one of a few shapes."""

@@ -5,8 +5,9 @@ on (Z − shift)·scale with weights w·weight_scale, where scales are powers of
 upper triangular U that makes its columns orthogonal.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,8 @@ import numpy as np
 
 from jaxols.runtime.context import Array, OptionalArray
 from jaxols.solver.blocks import Block
+
+Item = TypeVar("Item")
 
 ALIASED = 1e-10
 """A column is aliased when earlier ones leave less than this share of its centred norm."""
@@ -174,6 +177,11 @@ class Solution(NamedTuple):
 
     def judged(self, spec: Spec) -> "Solution":
         return self
+
+
+def with_intercept(intercept: bool, first: Item, others: Iterable[Item]) -> tuple[Item, ...]:
+    """Something for each term: `first` for any intercept, and then the `others`."""
+    return (first, *others) if intercept else tuple(others)
 
 
 def beside(terms: Array, response: Array) -> Array:

@@ -43,7 +43,8 @@ def _cells_of(fits: Labels, parts: Sequence[Labels]) -> Cells:
 def used_rows(fits: Labels, effects: Sequence[Sequence[Levels]]) -> Used:
     """`fits` has the fit of each stacked row, or −1. Each effect is a product of factors, with a code for each row."""
     rows = np.flatnonzero(fits.codes >= 0) if fits.codes.min(initial=0) < 0 else slice(None)
-    fit, dropped = fits.codes[rows], np.zeros(fits.count, np.intp)
+    fit = fits.codes[rows]
+    dropped = np.zeros(fits.count, np.intp)
 
     def of_used(levels: Levels) -> Labels:
         repeats = len(fits.codes) // max(len(levels.codes), 1)
@@ -55,7 +56,8 @@ def used_rows(fits: Labels, effects: Sequence[Sequence[Levels]]) -> Used:
     factors = list(threads.in_parallel(of_effect, effects))
     if factors and (alone := singletons(factors)) is not None:
         dropped = np.bincount(fit[alone], minlength=fits.count)
-        rows, fit = np.arange(len(fits.codes))[rows][~alone], fit[~alone]
+        rows = np.arange(len(fits.codes))[rows][~alone]
+        fit = fit[~alone]
         factors = [_cells_of(Labels(fit, fits.count), [Labels(c.codes[~alone], len(c.fit))]) for c in factors]
     largest = max(factors, key=lambda cells: len(cells.fit), default=None)
     if largest is None or is_sorted(largest.codes):
@@ -93,7 +95,8 @@ def absorbed_margins(formula: Formula, values: Values, used: Used, table_rows: i
 
     def holding(factor: Factor) -> set[int]:
         """The effects within whose cells it is constant."""
-        arrays, fits = [a[used.rows % table_rows] for a in arrays_of(values.factors[factor])], len(used.singletons)
+        arrays = [a[used.rows % table_rows] for a in arrays_of(values.factors[factor])]
+        fits = len(used.singletons)
         return {j for j, c in enumerate(used.factors) if all(is_constant_within(c, a, fits).all() for a in arrays)}
 
     terms = [

@@ -135,7 +135,8 @@ class Frame:
 
     def take(self, names: Sequence[str], rows: np.ndarray | None) -> "Frame":
         """Some columns at some rows, with their types."""
-        native, names = self.native, list(names)
+        native = self.native
+        names = list(names)
         if is_pandas(native):
             chosen = native if names == self.names else native.take(list(map(self.names.index, names)), axis=1)
             if rows is not None:
@@ -197,7 +198,8 @@ class Frame:
 def _from_polars(name: str, series: Any) -> pa.ChunkedArray:
     dtype = series.dtype
     if dtype == nw.Enum:  # older exports lose its order
-        codes, labels = series.to_native().to_physical().to_arrow(), pa.array(series.dtype.categories, pa.string())
+        codes = series.to_native().to_physical().to_arrow()
+        labels = pa.array(series.dtype.categories, pa.string())
         return pa.chunked_array([pa.DictionaryArray.from_arrays(codes.cast(pa.int32()), labels, ordered=True)])
     if dtype == nw.Object:
         raise TypeError(f"column {quoted(name)} holds Python objects; give it a type of polars' own")

@@ -85,7 +85,8 @@ class Continuation(panels.Timeline):
         def span(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             """Each unit's first and last period among some rows."""
             is_dated = (units.codes[rows] >= 0) & (periods.codes[rows] >= 0)
-            unit, period = units.codes[rows][is_dated], periods.codes[rows][is_dated]
+            unit = units.codes[rows][is_dated]
+            period = periods.codes[rows][is_dated]
             first, last = np.full(units.count, periods.count), np.full(units.count, -1)
             np.minimum.at(first, unit, period)
             np.maximum.at(last, unit, period)

@@ -45,7 +45,8 @@ class InMemory:
         beside: Beside | None = None,
     ) -> None:
         """Rows that are `also_absent` are left out."""
-        self.request, self.frame = request, frame
+        self.request = request
+        self.frame = frame
         self.beside = beside = beside or Beside()
         self.groups = keys.groups_of(frame, request.by)
         self.timeline = panels.Timeline(request.of_columns, frame, self.groups.labels)
@@ -56,7 +57,8 @@ class InMemory:
         if beside.weights is not None:
             values = values._replace(weights=beside.weights)
         self.values = values = self._narrowed(values._replace(absent=any_absent([values.absent, also_absent])))
-        self.group_count, self.sizes = self.groups.labels.count, self.groups.sizes
+        self.group_count = self.groups.labels.count
+        self.sizes = self.groups.sizes
         check_lags(request.errors, int(self.sizes.max(initial=0)))
         levels = {factor: beside.levels.get(factor, own) for factor, own in codings.levels_of(values).items()}
         self.coding = codings.learn(
@@ -138,7 +140,8 @@ class InMemory:
 
     def row_keys(self) -> Frame:
         """The keys of each input row, and its label if that matched it to a matrix."""
-        found, samples = self.frame.take(self.request.by, None), self.beside.samples
+        found = self.frame.take(self.request.by, None)
+        samples = self.beside.samples
         if samples is None or samples.name in self.request.by:
             return found
         return Frame(found.with_results({samples.name: samples.labels}))

@@ -31,7 +31,8 @@ def frame_of(data: Any) -> Frame:
 
 
 def _not_a_table(data: object) -> TypeError:
-    kind, advice = type(data).__name__, "for arrays use jaxols.ols"
+    kind = type(data).__name__
+    advice = "for arrays use jaxols.ols"
     if "GroupBy" in kind:
         advice = "give the table itself, and name its keys with by"
     elif hasattr(data, "to_dataframe"):

@@ -102,7 +102,8 @@ def _looked_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
 def find_among(parts: Sequence[tuple[np.ndarray, np.ndarray, int]]) -> np.ndarray:
     """For each new row, the known row that has its codes, or −1. A part is known codes, new codes and their count."""
     codes, count = combined([nulls_last(np.concatenate([known, new]), count) for known, new, count in parts])
-    found, known_rows = np.full(count, -1, np.int32), len(parts[0][0])
+    found = np.full(count, -1, np.int32)
+    known_rows = len(parts[0][0])
     found[codes[:known_rows]] = np.arange(known_rows)
     return found[codes[known_rows:]]
 

@@ -145,13 +145,15 @@ def _labels_and_rest(table: nw.DataFrame, sheet: Frame) -> tuple["pd.Index | Non
 def _read(name: str, given: Matrix, sheet: Frame) -> _Read:
     import pandas as pd
 
-    rows, numbers = None, given
+    rows = None
+    numbers = given
     if isinstance(given, Files | os.PathLike | str):
         files = given if isinstance(given, Files) else Files(given)
         names = _every_column(files)
         labels = [] if _is_a_sample(names[0], sheet) else names[:1]
         table = _whole(files, names, labels)
-        rows, numbers = pd.Index(table[0].to_pandas()) if labels else None, table.drop_columns(labels)
+        rows = pd.Index(table[0].to_pandas()) if labels else None
+        numbers = table.drop_columns(labels)
     elif isinstance(given, pd.DataFrame):
         if isinstance(given.index, pd.RangeIndex) and given.columns.is_unique:
             rows, numbers = _labels_and_rest(nw.from_native(given, eager_only=True), sheet)
@@ -220,7 +222,8 @@ def _has_own_labels(sheet: Frame) -> bool:
 def _by_label(name: str, matrix: _Read, sheet: Frame) -> _Matched | None:
     if matrix.columns is None or len(matrix.columns) != len(sheet):
         return None
-    labels, found = _texts(matrix.columns), None
+    labels = _texts(matrix.columns)
+    found = None
     for samples in _candidates(sheet):
         if (order := _order(_texts(samples.labels), labels)) is None:
             continue
@@ -261,7 +264,8 @@ def _arranged(values: np.ndarray, rows: np.ndarray | None, columns: np.ndarray) 
     """A copy as contiguous floats, so that a later edit of the matrix changes no result."""
     dtype = np.float32 if values.dtype == np.float32 else np.float64
     memory.require(values.size * np.dtype(dtype).itemsize, "copying the matrix", "Fit a part of it at a time.")
-    result, is_in_order = np.empty(values.shape, dtype), (columns == np.arange(len(columns))).all()
+    result = np.empty(values.shape, dtype)
+    is_in_order = (columns == np.arange(len(columns))).all()
 
     def copy(span: slice) -> None:
         part = values[span if rows is None else rows[span]]
@@ -272,7 +276,9 @@ def _arranged(values: np.ndarray, rows: np.ndarray | None, columns: np.ndarray) 
 
 
 def _weights_for(responses: _Matched, weights: _Matched) -> np.ndarray:
-    wanted, labels, rows = responses.matrix.rows, weights.matrix.rows, None
+    wanted = responses.matrix.rows
+    labels = weights.matrix.rows
+    rows = None
     if weights.matrix.columns is None and labels is None and not responses.is_as_given:
         raise ValueError(
             "weights has no labels, and responses was turned or reordered to match data, so their cells may not "

@@ -41,7 +41,9 @@ def periods_of(found: Times) -> tuple[Labels, np.ndarray]:
 
 def in_order(units: Labels, periods: Labels | None) -> Panel:
     """The rows by unit and period. Those with a code of −1 are left out, and ties stay as given."""
-    codes, count, absent = units.codes, 1, units.codes < 0
+    codes = units.codes
+    count = 1
+    absent = units.codes < 0
     if periods is not None:
         count = max(periods.count, 1)
         codes = np.multiply(codes, count, dtype=index_type(units.count * count))
@@ -66,7 +68,9 @@ class Timeline:
     """Of the table that is fitted. Nothing is sorted until it is asked for."""
 
     def __init__(self, request: Request, frame: Frame, groups: Labels) -> None:
-        self.request, self.frame, self.groups = request, frame, groups
+        self.request = request
+        self.frame = frame
+        self.groups = groups
         self._panel: Panel | None = None
 
     @property
@@ -107,7 +111,8 @@ class Timeline:
             unknown.append(None if name in self.request.by else levels.absent())
         if not parts:
             return Labels(np.zeros(sum(map(len, frames)), np.int32), 1)
-        (codes, count), absent = keys.combined(parts), columns.any_absent(unknown)
+        codes, count = keys.combined(parts)
+        absent = columns.any_absent(unknown)
         return Labels(codes if absent is None else np.where(absent, -1, codes), count)
 
     def _ordered(self) -> Panel:
@@ -147,7 +152,8 @@ class Timeline:
 
     def check_calendar(self, asker: str, by_rows: str) -> None:
         """A month that some units date on its last trading day, and others on its last day, would count twice."""
-        (periods, distinct), panel = self._calendar, self.panel(asker)
+        periods, distinct = self._calendar
+        panel = self.panel(asker)
         steps = np.diff(distinct.astype(float))
         if periods is None or not len(steps) or not (is_suspect := steps < SHORTER_STEP * np.median(steps)).any():
             return

@@ -27,7 +27,7 @@ from jaxols.layouts.grouped import Grouped
 from jaxols.layouts.scattered import layout_of_groups
 from jaxols.layouts.sources import ArraySource, Labels
 from jaxols.runtime import chunks, memory, threads
-from jaxols.solver.state import Absorbed, Spec
+from jaxols.solver.state import Absorbed, Spec, with_intercept
 from jaxols.tables import cells
 from jaxols.tables.in_memory import InMemory
 
@@ -64,7 +64,8 @@ class Projected(InMemory):
     _weights: np.ndarray | None
 
     def _narrowed(self, values: Values) -> Values:
-        formula, rows = self.request.formula, len(self.frame)
+        formula = self.request.formula
+        rows = len(self.frame)
         effects = [[values.effects[factor] for factor in effect] for effect in formula.effects]
         self.used = cells.used_rows(designs.stacked_fits(values, self.groups.labels), effects)
         if not self.used.singletons.any():
@@ -90,15 +91,20 @@ class Projected(InMemory):
 
     def _filled(self) -> tuple[np.ndarray, list[float]]:
         """The instruments, terms, response and any weights, as (columns, used rows), and the rounding of each."""
-        coding, rows, first = self.coding, self.used.rows, int(self.spec.intercept)
-        rounding, fillers = list(self.spec.rounding[first:]), []
+        coding = self.coding
+        rows = self.used.rows
+        first = int(self.spec.intercept)
+        rounding = list(self.spec.rounding[first:])
+        fillers = []
         if coding.instruments:
             formula = coding.formula._replace(terms=coding.formula.instruments)
-            theirs, values = coding._replace(formula=formula, products=coding.instruments), self.values
+            theirs = coding._replace(formula=formula, products=coding.instruments)
+            values = self.values
             origins = designs.origins_of(formula, values, self.groups.labels)
             fillers.append(designs.DesignSource(theirs, values, origins, self.groups.labels.codes).fill_regressors)
             rounding[:0] = designs.spec_of(theirs, values).rounding[first:-1]
-        found, start = np.zeros((len(rounding) + self.design.weighted, len(rows))), len(rounding) - self.spec.columns
+        found = np.zeros((len(rounding) + self.design.weighted, len(rows)))
+        start = len(rounding) - self.spec.columns
 
         def fill(span: slice) -> None:
             at = rows[span].astype(np.intp)
@@ -124,15 +130,20 @@ class Projected(InMemory):
         return self._layout_of(self._columns, None)
 
     def _layout_of(self, columns: Sequence[Column], order: np.ndarray | None) -> Grouped:
-        intercept, weights = self.spec.intercept, [] if self._weights is None else [self._weights]
-        spec = Spec(intercept, (0.0,) * intercept + tuple(column.rounding for column in columns), self.spec.platform)
+        intercept = self.spec.intercept
+        weights = [] if self._weights is None else [self._weights]
+        spec = Spec(
+            intercept, with_intercept(intercept, 0.0, [column.rounding for column in columns]), self.spec.platform
+        )
         source = ArraySource([column.values for column in columns] + weights, bool(weights))
         fits = Labels(self.used.fit, self.fit_count)
         return layout_of_groups(spec, source, fits) if order is None else Grouped.in_order(spec, source, fits, order)
 
     def _regressor(self) -> instruments.Regress:
         """What fits columns of the used rows, counting the degrees of freedom that the effects took."""
-        errors, used, fits = self.request.errors, self.used, self.fit_count
+        errors = self.request.errors
+        used = self.used
+        fits = self.fit_count
         labels, order = self.labels_or_order()
         rows = self.request.stacking.table_rows(used.rows, len(self.frame))
         labels = [found._replace(codes=found.codes.take(rows)) for found in labels]
@@ -145,7 +156,9 @@ class Projected(InMemory):
 
         def regress(columns: Sequence[Column], with_errors: bool, units: Units | None = None) -> Stage:
             layout = self._layout_of(columns, order if with_errors else None)
-            noise = np.array([np.zeros(fits)] * self.spec.intercept + [column.noise for column in columns[:-1]])
+            noise = np.array(
+                with_intercept(self.spec.intercept, np.zeros(fits), [column.noise for column in columns[:-1]])
+            )
             layout.absorbed = Absorbed(rank, nested, noise)
             fitted = pipeline.fit(layout, errors, labels, units) if with_errors else pipeline.fit(layout, units=units)
             return Stage(layout.spec, fitted, layout.map_rows)
@@ -154,19 +167,23 @@ class Projected(InMemory):
 
     def _absorbed_columns(self) -> list[Column]:
         """The instruments, terms and response, less their effects."""
-        (values, rounding), used = self._filled(), self.used
+        values, rounding = self._filled()
+        used = self.used
         self._weights = values[-1] if self.design.weighted else None
-        values, noise = values[: len(rounding)], np.zeros((len(rounding), self.fit_count))
+        values = values[: len(rounding)]
+        noise = np.zeros((len(rounding), self.fit_count))
         if used.factors and len(used.rows):
             factors = [used.factors[j] for j in used.by_size]
             found = absorb(values, rounding, factors, used.fit, self.fit_count, self._weights)
             in_formula = [found.effects[used.by_size.index(j)] for j in range(len(factors))]
-            self.absorption, noise = found._replace(effects=in_formula), found.noise.T
+            self.absorption = found._replace(effects=in_formula)
+            noise = found.noise.T
         return list(map(Column, values, rounding, noise))
 
     def _regressed(self, columns: list[Column]) -> TwoStages:
         """Without instruments there is only the second stage."""
-        regress, units = self._regressor(), self.units
+        regress = self._regressor()
+        units = self.units
         if units is not None and not self.spec.intercept:  # effects take up any origin, as an intercept would
             units = units._replace(origin=0 * units.origin)
         if not self.coding.instrumented:
@@ -182,7 +199,8 @@ class Projected(InMemory):
 
     def fit(self) -> Fitted:
         fitted, self._columns, first_stages, within = self._regressed(self._absorbed_columns())
-        found, solution = fitted.estimates, fitted.model(self.spec).solution
+        found = fitted.estimates
+        solution = fitted.model(self.spec).solution
         assert solution.design.absorbed is not None
         residual = np.where(found.rank > 0, root_of(solution, solution.response.rss), np.nan)
         r2 = _share_explained(residual, within if self.absorption is None else self.absorption.norms[:, -1])

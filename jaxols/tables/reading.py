@@ -37,7 +37,8 @@ def _without_time(timeline: Timeline) -> np.ndarray | None:
 def read(timeline: Timeline, use: Use, learnt: Learnt) -> Values:
     """Of the timeline's table. What the formula learns from it is added to `learnt`."""
     request, frame = timeline.request, timeline.frame
-    rows, wanted = Rows(frame, timeline.groups, timeline, use, learnt), request.formula.responses
+    rows = Rows(frame, timeline.groups, timeline, use, learnt)
+    wanted = request.formula.responses
     without_time = _without_time(timeline)
     responses: np.ndarray | list[columns.Numbers] | None = None
     if len(wanted) > 1 and all(factor.node is None for factor in wanted):

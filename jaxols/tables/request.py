@@ -164,7 +164,8 @@ def _formula_of(call: Call, names: Sequence[str], reserved: Sequence[str]) -> Fo
 
 def request_for(call: Call, names: Sequence[str], not_in_dot: Sequence[str] = ()) -> Request:
     """Check the call against a table with these column `names`. A "." stands for none of those `not_in_dot`."""
-    cov, named = covariance.checked(call.cov), call.named_columns()
+    cov = covariance.checked(call.cov)
+    named = call.named_columns()
     for role, value in (("responses", call.responses), ("weights", call.weights)):
         is_no_file = isinstance(value, str) and ends_as_file(value) and not os.path.isfile(value)
         if is_no_file and value not in names and not fnmatch.filter(names, str(value)):

@@ -91,7 +91,8 @@ def _open_files(
 
 
 def _loaded(what: str, batches: Iterator[pa.Table]) -> Frame:
-    tables, size = [], 0
+    tables = []
+    size = 0
     for table in batches:
         tables.append(table)
         size += table.nbytes
@@ -118,7 +119,8 @@ def in_memory(request: Request, frame: Frame, beside: Beside | None = None) -> I
 
 def _with_matrices(data: object, call: Call) -> InMemory:
     """The sheet of samples in `data`, with the call's matrices matched to its rows."""
-    what, has_weights = "a matrix of responses", matrices.is_matrix(call.weights)
+    what = "a matrix of responses"
+    has_weights = matrices.is_matrix(call.weights)
     if not matrices.is_matrix(call.responses):
         raise ValueError("a matrix of weights goes with a matrix of responses; otherwise name a column of weights")
     if _is_dask(data):

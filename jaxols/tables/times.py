@@ -30,7 +30,8 @@ def _all_match(labels: pa.Array, pattern: re.Pattern[str]) -> bool:
 
 def _from_levels(name: str, levels: Levels, is_ordered: bool) -> Times:
     """The order of a categorical counts only if it is declared as ordered: by default it is the alphabet's."""
-    labels, is_text = levels.labels, columns.is_text(pa.chunked_array([levels.labels]))
+    labels = levels.labels
+    is_text = columns.is_text(pa.chunked_array([levels.labels]))
     if not len(labels):
         return _from_codes(levels)
     if is_text and _all_match(labels, ISO_DATE):
@@ -51,7 +52,8 @@ def _from_levels(name: str, levels: Levels, is_ordered: bool) -> Times:
 
 
 def _from_numbers(name: str, column: Raw) -> Times:
-    numbers, wall_clock = columns.as_numbers(name, column, "time"), None
+    numbers = columns.as_numbers(name, column, "time")
+    wall_clock = None
     if isinstance(column, pa.ChunkedArray) and getattr(column.type, "tz", None):
         wall_clock = columns.as_numbers(name, pc.local_timestamp(column), "time").values
     return Times(numbers.values, numbers.absent(), numbers.ticks, wall_clock)
@@ -67,7 +69,8 @@ def as_times(name: str, frame: Frame) -> Times:
 
 def joined(name: str, fitted: Frame, new: Frame) -> Times:
     """The times of a fit's rows and then of new ones, on one scale."""
-    first, column = as_times(name, fitted), fitted.column(name)
+    first = as_times(name, fitted)
+    column = fitted.column(name)
     if first.per_day is None and columns.is_text(column):
         is_ordered = fitted.is_ordered(name)
         return _from_levels(name, columns.joined(name, [column, new.column(name)], is_ordered), is_ordered)

@@ -49,8 +49,10 @@ def check(X: Array, y: Array, coef: Array | None = None) -> Report:
     arrays = on_host(X=X, y=y, coef=coef)
     shape = batch_shape(arrays)
     examination = Examination(**arrays)
-    count, rows = math.prod(shape), int(padded_rows(arrays["y"].shape[-1]))
-    length, batch = examination.chunk_length(count, rows), shape or (1,)
+    count = math.prod(shape)
+    rows = int(padded_rows(arrays["y"].shape[-1]))
+    length = examination.chunk_length(count, rows)
+    batch = shape or (1,)
     views = {
         name: np.broadcast_to(array, batch + array.shape[-2 if name == "X" else -1 :]) for name, array in arrays.items()
     }

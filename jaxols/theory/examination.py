@@ -56,7 +56,8 @@ def _cases(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, coef: np.nd
     if weights is not None:  # weighted least squares is ordinary least squares on rows times √w
         root = np.sqrt(np.where(used, weights, 0).astype(float))
         root = np.ldexp(root, -_exponent(root))
-        X, y = X * root[..., None], y * root
+        X = X * root[..., None]
+        y = y * root
     of_X, of_y = _exponent(X), _exponent(y)
     with np.errstate(over="ignore"):
         coefs = (np.ldexp(b, of_X[:, 0] - of_y) for b in (reference if coef is None else coef, reference))
@@ -77,7 +78,8 @@ class Examination:
         if X.shape[-1] == 0:
             raise ValueError("there is nothing to check: X has no columns")
         memory.check_fits(X.shape[-1], _MATRICES)
-        self._terms, self._tally = X.shape[-1], Tally()
+        self._terms = X.shape[-1]
+        self._tally = Tally()
         single = is_single(X, y)
         self._X_dtype, self._y_dtype = (np.float32 if single or is_narrow(a) else np.float64 for a in (X, y))
         self._precision = np.dtype(np.float32 if single else np.float64)

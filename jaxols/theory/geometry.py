@@ -57,5 +57,6 @@ def residuals(beta: Array, X: Array, y: Array) -> Array:
 @formula
 def pythagoras(beta: Array, X: Array, y: Array) -> tuple[Array, Array, Array]:
     """‖y‖², ‖ŷ‖² and ‖e‖², each (...). At β̂ the first is the sum of the others."""
-    y_hat, e = fitted(beta, X), residuals(beta, X, y)
+    y_hat = fitted(beta, X)
+    e = residuals(beta, X, y)
     return y @ y, y_hat @ y_hat, e @ e

@@ -45,20 +45,23 @@ def _gap(left: Array, right: Array, unit: Array, tolerance: Array) -> Gap:
 
 @_identity(_DERIVATIVES, "∇SSR(β) = Xᵀ(Xβ − y) at the fit")
 def _gradient_at_fit(p: Problem) -> Gap:
-    autodiff, by_hand = calculus.gradient(p.coef, p.X, p.y), calculus.analytic_gradient(p.coef, p.X, p.y)
+    autodiff = calculus.gradient(p.coef, p.X, p.y)
+    by_hand = calculus.analytic_gradient(p.coef, p.X, p.y)
     return _gap(autodiff, by_hand, p.columns * p.length, p.tolerance.algebra_at_fit)
 
 
 @_identity(_DERIVATIVES, "∇SSR(β) = Xᵀ(Xβ − y) at other points")
 def _gradient_elsewhere(p: Problem) -> Gap:
-    autodiff, by_hand = calculus.gradient(p.points, p.X, p.y), calculus.analytic_gradient(p.points, p.X, p.y)
+    autodiff = calculus.gradient(p.points, p.X, p.y)
+    by_hand = calculus.analytic_gradient(p.points, p.X, p.y)
     return _gap(autodiff, by_hand, p.columns * p.length, p.tolerance.algebra)
 
 
 @_identity(_DERIVATIVES, "row gradients = xᵢ(xᵢᵀβ − yᵢ)")
 def _row_gradients(p: Problem) -> Gap:
     at = (p.points[0], p.X, p.y)
-    autodiff, by_hand = calculus.row_gradients(*at), calculus.analytic_row_gradients(*at)
+    autodiff = calculus.row_gradients(*at)
+    by_hand = calculus.analytic_row_gradients(*at)
     return _gap(autodiff, by_hand, p.columns * p.length, p.tolerance.algebra)
 
 
@@ -71,7 +74,8 @@ def _row_gradients_add_up(p: Problem) -> Gap:
 
 @_identity(_DERIVATIVES, "∇²SSR(β) = XᵀX")
 def _hessian(p: Problem) -> Gap:
-    autodiff, by_hand = calculus.hessian(p.points[0], p.X, p.y), calculus.analytic_hessian(p.X)
+    autodiff = calculus.hessian(p.points[0], p.X, p.y)
+    by_hand = calculus.analytic_hessian(p.X)
     return _gap(autodiff, by_hand, jnp.outer(p.columns, p.columns), p.tolerance.algebra)
 
 
@@ -82,13 +86,15 @@ def _stationary(p: Problem) -> Gap:
 
 @_identity(_MINIMUM, "autodiff normal equations = QR solution")
 def _normal_equations_against_qr(p: Problem) -> Gap:
-    normal, by_qr = solutions.normal_solution(p.X, p.y), solutions.qr_solution(p.X, p.y)
+    normal = solutions.normal_solution(p.X, p.y)
+    by_qr = solutions.qr_solution(p.X, p.y)
     return _gap(normal, by_qr, p.size / p.columns, p.tolerance.gram)
 
 
 @_identity(_MINIMUM, "autodiff normal equations = (XᵀX)⁻¹Xᵀy")
 def _normal_equations_against_inverse(p: Problem) -> Gap:
-    normal, by_inverse = solutions.normal_solution(p.X, p.y), solutions.inverse_solution(p.X, p.y)
+    normal = solutions.normal_solution(p.X, p.y)
+    by_inverse = solutions.inverse_solution(p.X, p.y)
     return _gap(normal, by_inverse, p.size / p.columns, p.tolerance.gram)
 
 
@@ -99,26 +105,30 @@ def _coefficients(p: Problem) -> Gap:
 
 @_identity(_EXPANSION, "yᵀy − 2βᵀXᵀy + βᵀXᵀXβ = 2 SSR(β)")
 def _expansion(p: Problem) -> Gap:
-    expanded, half = expansion.rss(p.points, p.X, p.y), calculus.ssr(p.points, p.X, p.y)
+    expanded = expansion.rss(p.points, p.X, p.y)
+    half = calculus.ssr(p.points, p.X, p.y)
     return _gap(expanded, 2 * half, p.length**2, 4 * p.tolerance.algebra)
 
 
 @_identity(_EXPANSION, "∇RSS(β) = −2Xᵀy + 2XᵀXβ")
 def _expanded_gradient(p: Problem) -> Gap:
     at = (p.points, p.X, p.y)
-    autodiff, by_hand = expansion.rss_gradient(*at), expansion.analytic_rss_gradient(*at)
+    autodiff = expansion.rss_gradient(*at)
+    by_hand = expansion.analytic_rss_gradient(*at)
     return _gap(autodiff, by_hand, p.columns * p.length, 2 * p.tolerance.algebra)
 
 
 @_identity(_EXPANSION, "∂(bᵀa)/∂b = a, for a = Xᵀy")
 def _linear_rule(p: Problem) -> Gap:
-    b, a = p.points[0], p.X.T @ p.y
+    b = p.points[0]
+    a = p.X.T @ p.y
     return _gap(expansion.linear_form_gradient(b, a), a, p.columns * p.length, p.tolerance.algebra)
 
 
 @_identity(_EXPANSION, "∂(bᵀAb)/∂b = 2Ab, for A = XᵀX")
 def _quadratic_rule(p: Problem) -> Gap:
-    b, A = p.points[0], p.X.T @ p.X
+    b = p.points[0]
+    A = p.X.T @ p.X
     return _gap(expansion.quadratic_form_gradient(b, A), 2 * A @ b, p.columns * p.length, p.tolerance.algebra)
 
 
@@ -130,7 +140,8 @@ def _idempotent(p: Problem) -> Gap:
 
 @_identity(_PROJECTION, "P = Pᵀ")
 def _symmetric(p: Problem) -> Gap:
-    (u, v), (Pu, Pv) = p.probes, geometry.project(p.X, p.probes)
+    u, v = p.probes
+    Pu, Pv = geometry.project(p.X, p.probes)
     return _gap(u @ Pv, Pu @ v, 1, p.tolerance.algebra)
 
 
@@ -186,8 +197,10 @@ def _line(p: Problem) -> _Line:
     # A row that is left out moves to the centre of the others, through which the line passes anyway.
     x, y = (jnp.where(p.used, values, values.sum() / p.used.sum(dtype=values.dtype)) for values in (p.x, p.y))
     X = jnp.stack([jnp.ones_like(x), x], axis=1)
-    coef, R = solutions.qr_solution(X, y), geometry.qr(X)[1]
-    kappa, inverse = tolerances.condition(X, R), tolerances.inverse_factor(R)
+    coef = solutions.qr_solution(X, y)
+    R = geometry.qr(X)[1]
+    kappa = tolerances.condition(X, R)
+    inverse = tolerances.inverse_factor(R)
     rounding = p.rounding._replace(coef=p.rounding.arithmetic)
     return _Line(
         x=x,

@@ -60,7 +60,8 @@ def pose(case: Case, working_eps: Array, coef_eps: Array) -> Problem:
     coef = jnp.where(aliased, 0, case.coef) + solutions.qr_solution(X, jnp.pad(shared, (0, terms)))
 
     reference = jnp.where(aliased, 0, case.reference)
-    columns, length = jnp.linalg.norm(X, axis=0), nonzero(jnp.linalg.norm(y))
+    columns = jnp.linalg.norm(X, axis=0)
+    length = nonzero(jnp.linalg.norm(y))
     directions = np.random.default_rng(0).normal(size=(3, terms)) * np.array([[1], [1], [0]]) / terms
     points = jnp.asarray(directions, X.dtype) * (length / columns)[None]
     waves = jnp.cos(jnp.outer(jnp.array([1, 2.5], X.dtype), jnp.arange(len(y), dtype=X.dtype)))

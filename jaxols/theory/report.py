@@ -68,7 +68,8 @@ class Report:
             (f"  {c.name}", _number(c, c.error), _number(c, c.tolerance), _result(c), c.worst) for c in self.checks
         ]
         header, *lines = aligned(rows, left=range(5))
-        body, topic = [], ""
+        body = []
+        topic = ""
         for check, line in zip(self.checks, lines, strict=True):
             if check.topic != topic:
                 topic = check.topic
@@ -77,7 +78,8 @@ class Report:
         return "\n".join([*self.notes, "", header, *body, "", self._conclusion()])
 
     def _conclusion(self) -> str:
-        total, held = len(self.checks), sum(check.passed for check in self.checks)
+        total = len(self.checks)
+        held = sum(check.passed for check in self.checks)
         if self.failures:
             return f"FAILED: {len(self.failures)} of {total} checks exceed their tolerance."
         if not held:

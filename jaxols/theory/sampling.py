@@ -49,7 +49,8 @@ def _mean_is(name: str, values: np.ndarray, expected: Array) -> Check:
 
 def _covariance_is(name: str, deviations: np.ndarray, expected: np.ndarray) -> Check:
     """`deviations` from the true mean are (draws, m). They are compared on the scale of correlations."""
-    spread, draws = np.sqrt(np.diag(expected)), len(deviations)
+    spread = np.sqrt(np.diag(expected))
+    draws = len(deviations)
     z = deviations / spread
     found = z.T @ z / draws
     standard_error = np.sqrt(np.maximum((z**2).T @ z**2 / draws - found**2, 0) / (draws - 1))
@@ -69,7 +70,8 @@ def moments(sample: Draws, X: np.ndarray, beta: np.ndarray, sigma: float) -> lis
     """What holds for any uncorrelated errors of mean 0 and variance σ²."""
     # In units of σ and of each column's size, no variance overflows.
     unit = np.abs(X).max(0)
-    X, miss = X / unit, (sample.coef - beta) * unit / sigma
+    X = X / unit
+    miss = (sample.coef - beta) * unit / sigma
     covariance, Q = np.asarray(coef_covariance(X, 1.0)), np.asarray(geometry.qr(X)[0])
     rows = np.flatnonzero(X.any(1))
     rows = rows[:: math.ceil(len(rows) / _WATCHED_ROWS)]

@@ -52,7 +52,8 @@ def _estimates(X: np.ndarray, y: Array, beta: np.ndarray) -> Draws:
     if fit.rank[0] < len(beta):
         raise ValueError("the columns of X must be independent: β is not identified")
     interval = jnp.asarray(fit.conf_int(LEVEL))
-    t_value, f_value = (fit.coef - beta[None]) / fit.std_error, fit.test(np.eye(len(beta)), beta).f_value
+    t_value = (fit.coef - beta[None]) / fit.std_error
+    f_value = fit.test(np.eye(len(beta)), beta).f_value
     return Draws(fit.coef, fit.sigma**2, t_value, f_value, interval[..., 0], interval[..., 1])
 
 
@@ -61,7 +62,9 @@ def checked_model(X: Array, beta: Array, sigma: float) -> tuple[np.ndarray, np.n
     arrays = on_host(X=X, beta=beta, sigma=sigma)
     if batch_shape(arrays):
         raise ValueError("a simulation takes one model: X (n, k), beta (k,) and a number sigma")
-    X, beta, sigma = arrays["X"].astype(float), arrays["beta"].astype(float), float(arrays["sigma"])
+    X = arrays["X"].astype(float)
+    beta = arrays["beta"].astype(float)
+    sigma = float(arrays["sigma"])
     if not (np.isfinite(X).all() and np.isfinite(beta).all()):
         raise ValueError("X and beta must be finite")
     if not 0 < sigma < math.inf:

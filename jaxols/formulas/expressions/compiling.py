@@ -91,7 +91,8 @@ class _Compiler:
         return None
 
     def _comparison(self, tree: ast.Compare, text: str) -> Node | None:
-        sides, found = list(map(self.node, [tree.left, *tree.comparators])), []
+        sides = list(map(self.node, [tree.left, *tree.comparators]))
+        found = []
         for op, left, right in zip(tree.ops, sides, sides[1:], strict=False):
             if isinstance(op, ast.Is | ast.IsNot):
                 raise unreadable(text, f"for missing values, write {left.text}.isna().")
@@ -140,7 +141,8 @@ class _Compiler:
 
     def _member(self, tree: ast.Attribute, call: Call, is_called: bool) -> Node | None:
         """A method or property of a column, of its `dt` or `str`, or of a window along it."""
-        owner, via = tree.value, None
+        owner = tree.value
+        via = None
         if isinstance(owner, ast.Attribute) and owner.attr in ("dt", "str"):
             via, owner = owner.attr, owner.value
         elif isinstance(owner, ast.Call) and getattr(owner.func, "attr", "") in known.WINDOWS:
@@ -160,7 +162,8 @@ class _Compiler:
     def _window(self, window: ast.Call, method: str, call: Call) -> Node | None:
         assert isinstance(window.func, ast.Attribute)
         kind = window.func.attr
-        data, given = self.node(window.func.value), self._arguments(window, call.text)
+        data = self.node(window.func.value)
+        given = self._arguments(window, call.text)
         if given is None or isinstance(data, Opaque) or method not in known.WINDOW_METHODS:
             return None
         first, second = (c._replace(arguments=[data, *c.arguments]).constants() for c in (given, call))
@@ -181,7 +184,8 @@ class _Compiler:
             if may_be_input and isinstance(part, ast.Name if in_scope else ast.expr) and self._is_input(part):
                 inputs.append(self.node(part))
                 return ast.Name(f"_{len(inputs) - 1}", ast.Load())
-            result, in_scope = copy.copy(part), in_scope or isinstance(part, _SCOPES)
+            result = copy.copy(part)
+            in_scope = in_scope or isinstance(part, _SCOPES)
             for name, child in ast.iter_fields(part):
                 is_method = name == "func" and isinstance(child, ast.Attribute)
                 setattr(result, name, with_inputs(child, in_scope, not is_method))

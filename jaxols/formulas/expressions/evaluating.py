@@ -47,7 +47,8 @@ def _coding(contrasts: Any = None, *, levels: Any = None, spans_intercept: bool 
 
 def _categorical(factor: Factor, node: Categorised, rows: Rows) -> Categorical:
     with evaluating(factor, rows):
-        (arguments, options), data = node.settings(rows), node.inputs[0]
+        arguments, options = node.settings(rows)
+        data = node.inputs[0]
         coding = _coding(*arguments, **options)
         column = rows.table.column(data.name) if isinstance(data, Column) else columns.from_pandas(data.column(rows))
     return Categorical(columns.as_levels(factor.name, column), *coding)

@@ -92,7 +92,8 @@ def _of_group(method: str, call: Call, scale: float = 1, **defaults: Any) -> Nod
         return None
     arguments, keywords = constants
     if method == "quantile" and len(arguments) + len(keywords) == 1:
-        arguments, keywords = arguments or (keywords.get("q"),), {}
+        arguments = arguments or (keywords.get("q"),)
+        keywords = {}
         if not isinstance(arguments[0], int | float):
             return None
         arguments = (arguments[0] / scale,)
@@ -121,7 +122,8 @@ _SHIFTS = {
 
 
 def _shift_node(name: str, call: Call, count: int, by_period: bool) -> Node:
-    (direction, combine), data = _SHIFTS[name], operand(call.arguments[0])
+    direction, combine = _SHIFTS[name]
+    data = operand(call.arguments[0])
     steps = direction * int(count)
     reach = Reach.LATER if steps < 0 else Reach.EARLIER
     return Shift(
@@ -195,7 +197,8 @@ def _standardised(read_settings: Callable[..., Any], call: Call) -> Node:
 
 
 def basis(function: str | Callable[..., Any], call: Call) -> Node:
-    fields, (arguments, keywords) = _settings(call), call.constants() or ((), {})
+    fields = _settings(call)
+    arguments, keywords = call.constants() or ((), {})
     if function == "poly":
         is_given = bool(keywords.get("raw") or arguments[1:] == (True,))
     else:

@@ -119,7 +119,8 @@ class Standardised(Learner):
         return Moments(int(counts.sum()), mean, squares.sum() + counts @ (means - mean) ** 2)
 
     def compute(self, rows: Rows) -> pd.Series:
-        values, (arguments, options) = self.numbers(rows), self.settings(rows)
+        values = self.numbers(rows)
+        arguments, options = self.settings(rows)
         centre, scale, ddof = self.read_settings(*arguments, **options)
         if self.text not in rows.learnt:
             rows.learnt[self.text] = Moments.of(values)

@@ -92,7 +92,8 @@ class CallersArray(Node):
     values: Any
 
     def compute(self, rows: Rows) -> Value:
-        index, own = rows.table.index, getattr(self.values, "index", None)
+        index = rows.table.index
+        own = getattr(self.values, "index", None)
         if np.shape(self.values)[:1] != (len(rows),):
             raise Refusal(
                 f"{quoted(self.text)} in the formula has {len(self.values):,} values, but the table has "

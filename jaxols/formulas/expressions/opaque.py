@@ -51,7 +51,8 @@ class Opaque(Node):
         return as_value(result, len(inputs[0]), fields, spans_intercept)
 
     def compute(self, rows: Rows) -> Value:
-        given, mentions = [node.value(rows) for node in self.inputs], mentions_of(self.code, self.variables)
+        given = [node.value(rows) for node in self.inputs]
+        mentions = mentions_of(self.code, self.variables)
         absent = _absent(given, len(rows))
         found = self._within_reach([as_argument(value, False) for value in given], absent, mentions, rows)
         whole = [series.filled(v) for v in given if isinstance(v, pd.Series) and series.kind_of(v) == "i"]
@@ -73,13 +74,15 @@ class Opaque(Node):
         reaches.check(rows.use, self.text, rows.learnt.get(self.text, Reach.OWN_ROW))
         if any(node.is_summary for node in self.inputs):
             return self._in_groups(inputs, np.zeros(len(rows), bool), rows, None)
-        whole, left_out = self._run(inputs), np.zeros(len(rows), bool)
+        whole = self._run(inputs)
+        left_out = np.zeros(len(rows), bool)
         reach = probing.reach_of(self._run, inputs, whole)
         may_stumble = bool(absent.any()) and not mentions.handles_missing
         if may_stumble and reach is not Reach.POSITION:
             is_spoilt = probing.is_spoilt_by_missing(self._run, inputs, whole, np.flatnonzero(~absent))
             if is_spoilt or (mentions.uses_scipy and reach is Reach.GROUP):  # SciPy sorts NaN like a number
-                left_out, reach = absent, Reach.GROUP
+                left_out = absent
+                reach = Reach.GROUP
         follows_units = reach is Reach.GROUP and self._follows_units(inputs, whole, mentions, rows)
         if follows_units and not left_out.any() and not probing.looks_ahead(self._run, inputs, whole):
             reach = Reach.HISTORY
@@ -122,7 +125,8 @@ class Opaque(Node):
 
     def _in_parts(self, inputs: Inputs, order: np.ndarray, owners: np.ndarray, whole: Value | None) -> Value:
         """Each owner's rows alone. `order` has them together, and the value is missing in rows that it lacks."""
-        ordered, rows = probing.at(inputs, order), len(inputs[0])
+        ordered = probing.at(inputs, order)
+        rows = len(inputs[0])
         spans = [slice(start, start + size) for start, size in zip(*boundaries(owners), strict=True)]
         parts = [self._run(probing.at(ordered, span)) for span in spans]
         if not parts:

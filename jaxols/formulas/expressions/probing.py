@@ -82,7 +82,8 @@ def reach_of(run: Run, inputs: Inputs, whole: Value) -> Reach:
     rows = len(inputs[0])
     if rows < 2:
         return Reach.OWN_ROW
-    halves, telling = [slice(rows // 2 - 1, None, -1), slice(None, rows // 2 - 1, -1)], _telling_rows(inputs, whole)
+    halves = [slice(rows // 2 - 1, None, -1), slice(None, rows // 2 - 1, -1)]
+    telling = _telling_rows(inputs, whole)
     parts: list[Selection] = [*halves, *(slice(row, row + 1) for row in telling), *_crowds(telling)]
     failures = 0
     for number, part in enumerate(parts):
@@ -104,7 +105,8 @@ def depends_on_order(run: Run, inputs: Inputs, whole: Value) -> bool:
 
 def looks_ahead(run: Run, inputs: Inputs, whole: Value) -> bool:
     """Whether later rows change earlier values, when the rows stop short or go on with extreme ones."""
-    rows, slack = len(inputs[0]), _rounding_of(whole)
+    rows = len(inputs[0])
+    slack = _rounding_of(whole)
     half = np.arange(rows // 2)
     endings = [half[:0], *(np.full(len(half) + 1, row) for row in _telling_rows(inputs, whole))]
     try:

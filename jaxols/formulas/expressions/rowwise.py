@@ -108,7 +108,8 @@ def compare(operation: Binary, a: Operand, b: Operand) -> pd.Series:
         if _compares_by_code(operation, categorical, label):
             return masked(operation(a, b).to_numpy(), missing(categorical))
     a, b = _with_dates_read(a, b)
-    kinds, absent = {kind_of(a), kind_of(b)}, missing(a) | missing(b)
+    kinds = {kind_of(a), kind_of(b)}
+    absent = missing(a) | missing(b)
     if kinds in ({"m"}, {"M"}, {"O"}):
         return masked(operation(a, b).to_numpy(bool), absent)
     if "O" in kinds:
@@ -165,12 +166,14 @@ def is_present(value: Operand) -> pd.Series:
 def where(condition: Operand, yes: Operand, no: Operand) -> pd.Series:
     """Missing where the condition is. The branch that is not taken does not matter."""
     index = next(value.index for value in (condition, yes, no) if isinstance(value, pd.Series))
-    condition, branches = pd.Series(truth(condition), index), _with_dates_read(yes, no)
+    condition = pd.Series(truth(condition), index)
+    branches = _with_dates_read(yes, no)
     kinds = {kind_of(value) for value in branches if isinstance(value, pd.Series) or not pd.isna(value)}
     if "O" in kinds:
         yes, no = (pd.Series(value, index, object) for value in branches)
     elif kinds in ({"m"}, {"M"}) and isinstance(branches[0], pd.Series | pd.Timestamp | pd.Timedelta):
-        yes, no = pd.Series(branches[0], index), branches[1]
+        yes = pd.Series(branches[0], index)
+        no = branches[1]
     elif kinds in ({"b"}, {"i"}, {"i", "b"}) and all(_bounds(v)[1] < 2**63 for v in branches if kind_of(v) == "i"):
         yes, no = (pd.Series(value, index).astype("boolean" if kinds == {"b"} else "Int64") for value in branches)
     else:

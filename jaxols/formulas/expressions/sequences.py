@@ -41,7 +41,8 @@ class InOrder(Node):
         return values
 
     def compute(self, rows: Rows) -> pd.Series:
-        panel, values = rows.timeline.panel(self.text), self.inputs[0].column(rows)
+        panel = rows.timeline.panel(self.text)
+        values = self.inputs[0].column(rows)
         if panel.fitted_rows:  # new rows go on from those of the fit
             known = rows.learnt[self.text]
             parts = [known, values] if known.dtype == values.dtype else map(series.decoded, (known, values))
@@ -73,7 +74,8 @@ class Shift(InOrder):
         return self.by_period
 
     def follow(self, values: pd.Series, panel: Panel, rows: Rows) -> pd.Series:
-        keys, count = panel.keys, len(panel.keys)
+        keys = panel.keys
+        count = len(panel.keys)
         most = panel.periods if self.by_period and panel.has_time else count  # no further step finds a row
         steps = max(min(self.steps, most), -most)
         if self.by_period and panel.has_time and abs(steps) > 1:

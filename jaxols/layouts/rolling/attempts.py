@@ -94,7 +94,8 @@ class Attempts:
         failed = self.failing(found[0])
         while attempts and _is_worth_summing(rows, failed, attempts[0].cost):
             self.sum_again(found, attempts.pop(0).blocks(failed), failed)
-            before, failed = len(failed), self.failing(found[0])
+            before = len(failed)
+            failed = self.failing(found[0])
             if self.plain.has_moments and len(failed) > _LITTLE_GAIN * before:
                 break  # their scores are nearly dependent, which no U can mend
         return found

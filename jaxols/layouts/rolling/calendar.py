@@ -20,7 +20,8 @@ class Moments(NamedTuple):
 
 def _is_monthly(moments: Moments, month: np.ndarray, day: np.ndarray) -> np.ndarray:
     """Whether three in four of a group's steps so far went to about the same day of a later month."""
-    month, day = month[moments.rank], day[moments.rank]
+    month = month[moments.rank]
+    day = day[moments.rank]
     is_monthly_step = (month[1:] > month[:-1]) & (np.abs(day[1:] - day[:-1]) <= _SLACK_DAYS)
     score = np.r_[0, np.cumsum(np.where(is_monthly_step, 1, -3))]
     return score >= score[moments.first]

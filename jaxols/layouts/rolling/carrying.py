@@ -96,7 +96,8 @@ def _by_running_sums(rows: Chunked, blocks: Blocks, pieces: _Pieces, jobs: np.nd
     needed = np.flatnonzero(is_needed)[:: pieces.step]
 
     def totals_of(j: int) -> list[Tree]:
-        start, size = pieces.start[j], pieces.stop[j] - pieces.start[j]
+        start = pieces.start[j]
+        size = pieces.stop[j] - pieces.start[j]
         length = min(rows.length, _SHORT_PIECE) if size <= _SHORT_PIECE else rows.length
         ranges = [(start + span.start, start + span.stop) for span in chunks.spans(size, length)][:: pieces.step]
         kernel = cached_partial(sums.side_totals, rows.spec)

@@ -149,7 +149,8 @@ class Chunked:
 
     def counts(self, ends: np.ndarray) -> Counts:
         """The counts of the windows that end at these positions."""
-        start, stop = self.windows.counted_from[ends], ends + 1
+        start = self.windows.counted_from[ends]
+        stop = ends + 1
         before = self._log_weights_before
         return Counts(self.usable(start, stop).astype(float), None if before is None else before[stop] - before[start])
 

@@ -41,7 +41,8 @@ def following(spec: Spec, solution: Solution, parts: list[Part]) -> Solution:
 def _rule(
     spec: Spec, primals: tuple[Solution, list[Part]], tangents: tuple[Solution, list[Part]]
 ) -> tuple[Solution, Solution]:
-    solution, parts = following(spec, *primals), primals[1]
+    solution = following(spec, *primals)
+    parts = primals[1]
     is_settled = solution.todo == Todo.NOTHING
     settled = jax.tree.map(lambda a: jnp.where(is_settled, a, jnp.zeros_like(a)), solution)
 

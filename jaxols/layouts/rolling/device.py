@@ -192,7 +192,8 @@ class DeviceWindows:
     def _side(self, positions: Array, anchors: _Anchors, is_tail: bool) -> tuple[Blocks, _Totals]:
         """How these rows are summed, and what they add. A tail's positions decrease, and it serves the next block."""
         values, weights, valid = self._rows_at(positions)
-        row, block = positions % self.rows, self._block(positions)
+        row = positions % self.rows
+        block = self._block(positions)
         is_edge = ((row + 1) % self.window == 0) | (row == self.rows - 1) if is_tail else row % self.window == 0
         keep = (~is_edge).astype(values.dtype)
         usable_first = jnp.where(anchors.first < 0, jnp.roll(anchors.last, 1), anchors.first)

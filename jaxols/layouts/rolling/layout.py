@@ -78,7 +78,8 @@ class Rolling(HostLayout):
             todo[self.chosen.wanted_among(np.flatnonzero(verdicts))] = Todo.RECENTRE
         else:
             memory.check_windows(self.spec.terms, self.rows.count, matrices=12)
-            todo, found = np.full(self.fits, Todo.RECENTRE, np.int8), None
+            todo = np.full(self.fits, Todo.RECENTRE, np.int8)
+            found = None
         return Start(self, Unstored(self.ends, todo, self.rows), found)
 
     def select(self, index: np.ndarray) -> Grouped:

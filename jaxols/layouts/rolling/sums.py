@@ -26,7 +26,8 @@ from jaxols.solver.state import Scaling, Spec
 STEPS = 16
 """A chunk is summed as lanes of this many rows, side by side."""
 
-Sum: TypeAlias = Array
+Sum: TypeAlias = Tree
+"""An array of sums, or a `Pair` of them in twice the precision."""
 
 
 @jax.tree_util.register_dataclass
@@ -120,7 +121,8 @@ def _precise_terms(side: Side, values: Array) -> tuple[list[Summands], Callable[
     weights = side.weights
     is_used = weights > 0
     if scale is not None:
-        values, shift = values * scale, shift * scale
+        values = values * scale
+        shift = shift * scale
         weights = jnp.where(is_used, weights * weight_scale, 0)
     z = Pair(*two_sum(values, -shift)).map(lambda a: jnp.where(is_used, a, 0))
     design = z.map(lambda a: a[:-1])

@@ -17,7 +17,8 @@ from jaxols.runtime.counting import ceil_div
 _REMEMBERED = 300
 """Half-lives. Older rows count in `nobs` but not in the sums, where their weights, under 1e-90, would underflow."""
 
-_LEAST_HALFLIFE, _MOST_HALFLIFE = 1e-3, 1e15
+_LEAST_HALFLIFE = 1e-3
+_MOST_HALFLIFE = 1e15
 
 Span: TypeAlias = float | str | datetime.timedelta | np.timedelta64
 """A number of rows, or a duration."""

@@ -36,7 +36,8 @@ def estimates(terms: Sequence[str], coef: np.ndarray, error: np.ndarray, t: np.n
 
 def first_stages(fit: Labelled) -> list[tuple[str, Test]]:
     """Each instrumented term, with the test of its instruments in every fit."""
-    projection, count = fit._labels.projection, fit._labels.coding.instrumented
+    projection = fit._labels.projection
+    count = fit._labels.coding.instrumented
     if projection is None or not count:
         return []
     return list(zip(fit.terms[-count:], projection.first_stages, strict=True))

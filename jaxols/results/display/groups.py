@@ -58,5 +58,5 @@ def _in_full(fit: Labelled, i: int) -> Paragraph:
     return lines
 
 
-def _f_test(f_value: float, df_num: int, df_den: float, p_value: float) -> str:
+def _f_test(f_value: np.number, df_num: np.number, df_den: np.number, p_value: np.number) -> str:
     return f"{number(f_value)} on {df_num} and {wording.degrees(df_den)} DF, p-value: {wording.p_value(p_value)}"

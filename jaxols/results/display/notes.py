@@ -56,7 +56,8 @@ def _named(fit: Labelled, fits: np.ndarray) -> list[str]:
 
 
 def _lost_terms(fit: Labelled, fits: np.ndarray, is_one_fit: bool) -> list[str]:
-    lost, terms = np.isnan(fit.coef[fits]).sum(0), fit.terms
+    lost = np.isnan(fit.coef[fits]).sum(0)
+    terms = fit.terms
     named = [terms[j] if is_one_fit else f"{terms[j]} in {counted(lost[j], 'fit')}" for j in np.flatnonzero(lost)]
     if not named:
         return []

@@ -51,7 +51,8 @@ def errors_of(fit: Labelled) -> str:
 
 def settings(fit: Labelled, names_time: bool = True) -> list[str]:
     """A line for the unit, the time and `min_obs`, or no line if none of them needs saying."""
-    request, parts = fit._labels.request, []
+    request = fit._labels.request
+    parts = []
     if request.unit and request.unit != request.by:
         parts.append(f"unit: {', '.join(request.unit)}")
     if request.time is None:

@@ -49,7 +49,8 @@ def _colours(limits: np.ndarray) -> np.ndarray:
 
 def forest(axes: "Axes", names: Sequence[str], coef: np.ndarray, limits: np.ndarray) -> None:
     """Draw each coefficient with its limits, one below another, and with their names if there is room."""
-    places, colours = np.arange(len(names)), _colours(limits)
+    places = np.arange(len(names))
+    colours = _colours(limits)
     axes.hlines(places, limits[:, 0], limits[:, 1], colors=colours, linewidth=1.4)
     axes.scatter(coef, places, c=colours, s=18, zorder=3)
     named = len(names) if len(names) <= MOST_NAMED else 0
@@ -69,7 +70,8 @@ def _terms_of_one(fit: Labelled, index: int, terms: list[int], level: float) -> 
 
 def _named(fit: Labelled, fits: np.ndarray, terms: list[int], level: float) -> "Figure":
     fits = fits[np.argsort(-fit.coef[fits, terms[0]], kind="stable")]
-    limits, names = fit.conf_int(level)[fits], wording.names_of(fit, fits)
+    limits = fit.conf_int(level)[fits]
+    names = wording.names_of(fit, fits)
     figure, grid = panels(len(terms), 3, (3.8, 1.4 + 0.2 * len(fits)), _title(fit, terms), sharey=True)
     for axes, j in zip(grid, terms, strict=True):
         forest(axes, names, fit.coef[fits, j], limits[:, j])
@@ -84,7 +86,8 @@ def _ranked(fit: Labelled, fits: np.ndarray, terms: list[int], level: float) -> 
     for axes, j in zip(grid, terms, strict=True):
         known = fits[np.isfinite(fit.coef[fits, j])]
         known = known[np.argsort(fit.coef[known, j], kind="stable")]
-        places, colours = np.arange(1, len(known) + 1), _colours(limits[known, j])
+        places = np.arange(1, len(known) + 1)
+        colours = _colours(limits[known, j])
         axes.vlines(places, limits[known, j, 0], limits[known, j, 1], colors=colours, linewidth=1, alpha=0.55)
         axes.scatter(places, fit.coef[known, j], c=colours, s=7, zorder=3)
         axes.set_ylabel(literal(f"Coefficient of {fit.terms[j]}"))

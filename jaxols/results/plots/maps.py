@@ -20,7 +20,8 @@ _PALE = 0.3
 
 def _positions(found: "xr.Dataset", dim: Hashable, axes: "Axes", which: str) -> np.ndarray:
     """Where a dimension's cells go. Labels that are not numbers or dates in order are spaced evenly."""
-    axis, labels = getattr(axes, f"{which}axis"), found[dim].values
+    axis = getattr(axes, f"{which}axis")
+    labels = found[dim].values
     axis.set_label_text(literal(str(dim)))
     index = found[dim].to_index()
     is_in_order = index.is_monotonic_increasing or index.is_monotonic_decreasing
@@ -41,7 +42,8 @@ def _draw_map(axes: "Axes", found: "xr.Dataset") -> None:
     colours = "viridis"
     if least <= 0 <= most:
         most = max(-least, most) or 1
-        least, colours = -most, "RdBu_r"
+        least = -most
+        colours = "RdBu_r"
     x, y = _positions(found, across, axes, "x"), _positions(found, up, axes, "y")
     alpha = np.where((low > 0) | (high < 0), 1, _PALE)
     axes.set_facecolor("#d9dbde")

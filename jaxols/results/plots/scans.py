@@ -34,7 +34,8 @@ def plot_hits(
 ) -> "Figure":
     """Each pair's p-value against its predictor's position, among `counts` of predictors and responses."""
     figure, (axes,) = panels(1, 1, (9, 3.6), title)
-    predictor, heights = predictor[~np.isnan(log_p)], _heights(log_p[~np.isnan(log_p)])
+    predictor = predictor[~np.isnan(log_p)]
+    heights = _heights(log_p[~np.isnan(log_p)])
     shown = _visible(predictor, heights)
     axes.scatter(predictor[shown], heights[shown], s=7, color=BLUE, linewidths=0, rasterized=True)
     if p_max is not None:

@@ -47,7 +47,8 @@ class Writer:
 
     def table(self, table: pa.Table) -> str:
         """Add a table in Arrow's format, which keeps every type of key as it is."""
-        name, sink = f"{self._numbered('tables')}.arrow", pa.BufferOutputStream()
+        name = f"{self._numbered('tables')}.arrow"
+        sink = pa.BufferOutputStream()
         with pa.ipc.new_file(sink, table.schema) as stream:
             stream.write_table(table.unify_dictionaries())
         with self._archive.open(name, "w", force_zip64=True) as member:

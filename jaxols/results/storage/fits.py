@@ -56,7 +56,8 @@ def read(path: FilePath, context: Context) -> Stored:
     with archive.opened(path) as reader:
         saved = reader.document
         coding = formulas.decode(saved["formula"], reader, context)
-        formula, call = coding.formula, saved["call"]
+        formula = coding.formula
+        call = saved["call"]
         sizes = reader.array(saved["sizes"])
         fits = Stacking(len(formula.responses)).fit_count(len(sizes))
         labels = TableLabels(
@@ -78,7 +79,8 @@ def read(path: FilePath, context: Context) -> Stored:
 
 
 def _check_sizes(labels: TableLabels, estimates: Estimates, model: Model, fits: int) -> None:
-    terms, keys = len(labels.coding.terms), labels.keys.value
+    terms = len(labels.coding.terms)
+    keys = labels.keys.value
     if keys.names != list(labels.request.by) or (keys.names and len(keys) != np.size(labels.sizes)):
         raise ValueError("its keys are not those of its fits")
     sizes = {len(labels.coding.owners()) or 1, terms or 1, labels.spec.terms, len(model.solution.design.upper)}

@@ -62,7 +62,9 @@ def _encode_factor(factor: Factor, learnt: Learnt, predicts: bool, writer: Write
 def _decode_factor(saved: Json, reader: Reader, context: Context) -> Factor:
     if isinstance(saved, str):
         return Factor.column(saved)
-    name, source, columns = str(saved["name"]), str(saved["source"]), tuple(map(str, saved["columns"]))
+    name = str(saved["name"])
+    source = str(saved["source"])
+    columns = tuple(map(str, saved["columns"]))
     variables = {variable: values.decode(value, reader) for variable, value in saved["variables"].items()}
     reach = Reach(values.decode(saved["reach"], reader))
     node = Saved(name, source, columns, variables, context, reach=reach)

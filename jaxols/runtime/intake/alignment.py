@@ -97,7 +97,8 @@ def _check_dimensions(earlier: LabelledAxes, later: LabelledAxes) -> None:
 
 
 def _check_labels(earlier: LabelledAxes, later: LabelledAxes, position: int, what: str) -> None:
-    ours, theirs = earlier.axes[position], later.axes[position]
+    ours = earlier.axes[position]
+    theirs = later.axes[position]
     if ours.labels is None or theirs.labels is None or earlier.shape[position] != later.shape[position]:
         return
     differences = _differences(ours.labels, theirs.labels)

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def from_numpy(values: np.ndarray) -> Part:
     dtype = values.dtype
     if isinstance(values, np.ma.MaskedArray):
-        data, mask = np.asarray(values.data), np.ma.getmaskarray(values)
+        data = np.asarray(values.data)
+        mask = np.ma.getmaskarray(values)
         if dtype.names:  # a record has a mask for each field, and is refused whatever they say
             return Part(data)
         return _from_objects(np.where(mask, None, data)) if dtype.kind == "O" else from_numpy(data).without(mask)
@@ -123,7 +124,8 @@ def from_arrow(column: "pa.Array | pa.ChunkedArray") -> Part:
     import pyarrow.compute as pc
 
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    kind, types = column.type, pa.types
+    kind = column.type
+    types = pa.types
     if types.is_dictionary(kind):
         codes = column.indices.cast(pa.int64()).fill_null(-1).to_numpy()
         return _from_categories(codes, from_arrow(column.dictionary), kind.ordered)

@@ -12,7 +12,8 @@ from jaxols.runtime.context import Array
 from jaxols.runtime.intake.containers import read
 from jaxols.runtime.intake.given import Given, Part
 
-_FLOAT64_EPS, _FLOAT32_EPS = 2.0**-52, 2.0**-23
+_FLOAT64_EPS = 2.0**-52
+_FLOAT32_EPS = 2.0**-23
 ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
 YEAR_FIRST = re.compile(r"\d{4}\D?\D?\d*")  # such as 2024Q1, which sorts as text if all are equally long
 
@@ -68,7 +69,8 @@ def _subject(given: Given, position: int) -> str:
 
 
 def _measured(subject: str, part: Part) -> Part:
-    values, dtype = part.values, part.values.dtype
+    values = part.values
+    dtype = part.values.dtype
     if part.is_categorical:
         raise TypeError(
             f"{subject} holds categories, which are not numbers. For a term for each category, use jaxols.fit on a "

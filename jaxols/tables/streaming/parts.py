@@ -1,9 +1,10 @@
 """The parts of a table. A function is applied to each where it lives, and only results travel."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import jax
+import pyarrow as pa
 
 from jaxols.runtime.context import chosen_device
 from jaxols.runtime.threads import in_parallel_lazily
@@ -12,26 +13,34 @@ from jaxols.tables.frames import Frame
 _WAVE = 64  # partitions whose results are held at once
 
 
+Shared = TypeVar("Shared")
+Result = TypeVar("Result")
+
+
 class Parts(Protocol):
-    def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
+    def map(self, function: Callable[[Shared, Frame], Result], shared: Shared) -> Iterator[Result]:
         """`function(shared, part)` for each part, in order."""
 
 
 class FileParts:
-    def __init__(self, batches: Callable[[], Iterator[Any]], opened: list[Any], rest: Iterator[Any]) -> None:
+    def __init__(
+        self, batches: Callable[[], Iterator[pa.Table]], opened: list[pa.Table], rest: Iterator[pa.Table]
+    ) -> None:
         """The first reading continues from `opened` with `rest`."""
-        self._batches, self._opened, self._rest = batches, opened, rest
+        self._batches = batches
+        self._opened = opened
+        self._rest = rest
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_opened": [], "_rest": None}
 
-    def batches(self) -> Iterator[Any]:
+    def batches(self) -> Iterator[pa.Table]:
         rest = self._rest if self._opened else self._batches()
         while self._opened:
             yield self._opened.pop(0)
         yield from rest
 
-    def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
+    def map(self, function: Callable[[Shared, Frame], Result], shared: Shared) -> Iterator[Result]:
         return in_parallel_lazily(lambda batch: function(shared, Frame(batch, as_pandas=True)), self.batches())
 
 
@@ -39,7 +48,9 @@ class _Work:
     """A function of a partition. As an object, it keeps Dask from looking inside `shared` for tasks."""
 
     def __init__(self, function: Callable[[Any, Frame], Any], shared: Any) -> None:
-        self.function, self.shared, self.device = function, shared, chosen_device()
+        self.function = function
+        self.shared = shared
+        self.device = chosen_device()
         if self.device is not None and not isinstance(self.device, str):  # a device cannot go to another process
             self.device = self.device.platform, jax.local_devices(backend=self.device.platform).index(self.device)
 
@@ -67,7 +78,7 @@ class DaskParts:
         is_one_wave = len(self._partitions) <= _WAVE or _share_work(self._partitions)
         self._wave = len(self._partitions) if is_one_wave else _WAVE
 
-    def map(self, function: Callable[[Any, Frame], Any], shared: Any) -> Iterator[Any]:
+    def map(self, function: Callable[[Shared, Frame], Result], shared: Shared) -> Iterator[Result]:
         import dask
 
         work = dask.delayed(_Work(function, shared), traverse=False)

@@ -16,7 +16,8 @@ class Registry:
     def number(self, new: Frame, groups: int) -> np.ndarray:
         """The numbers of a part's `groups`, whose distinct keys are `new`."""
         if self.keys is None or (not self.count and groups):
-            self.keys, self.count = new, groups
+            self.keys = new
+            self.count = groups
             return np.arange(groups)
         if not new.names:
             return np.zeros(1, np.intp)

@@ -38,15 +38,21 @@ class Streamed:
     """The counterpart of `InMemory`. Making one reads the table, to learn its keys and levels."""
 
     def __init__(self, request: Request, parts: Parts, names: list[str], rows_of: Reader | None = None) -> None:
-        self.request, self.parts, self.names, formula = request, parts, names, request.formula
+        self.request = request
+        self.parts = parts
+        self.names = names
+        formula = request.formula
         self.learnt = transforms.learn(request, parts)
-        self._reader, self._responses = Reader(request, self.learnt, rows_of), len(formula.responses)
+        self._reader = Reader(request, self.learnt, rows_of)
+        self._responses = len(formula.responses)
         self._levels: dict[Factor, pa.Array] = {}
         self._first: FirstPasses | None = None
         self.origins: designs.Origins = {}
         self._kinds: Any = None
         self._has_rows = False  # an empty part may not know the types of its columns
-        registry, sizes, complete = Registry(), np.zeros(1, np.intp), True
+        registry = Registry()
+        sizes = np.zeros(1, np.intp)
+        complete = True
         untested = []
 
         for found in parts.map(workers.survey, self._reader):
@@ -64,7 +70,8 @@ class Streamed:
         if len(untested) > 1 and (doubtful := set.intersection(*untested)):
             raise NeedsWholeTable(f"{quoted(min(doubtful))}, which may depend on other rows,")
         self.keys, order = registry.sorted()
-        self.group_count, self.sizes = registry.count, sizes[order]
+        self.group_count = registry.count
+        self.sizes = sizes[order]
         self.spec = self._spec(self.group_count * self._responses)
         self.origins = {
             name: Origin(grown(values, registry.count, np.nan)[order], ticks)
@@ -85,10 +92,12 @@ class Streamed:
 
     def _learn(self, found: Survey, groups: np.ndarray, count: int) -> None:
         if self._kinds is None or (found.sizes.sum() and not self._has_rows):
-            self._kinds, self._levels = found.values, dict(found.levels)
+            self._kinds = found.values
+            self._levels = dict(found.levels)
         self._has_rows = self._has_rows or bool(found.sizes.sum())
         for factor, levels in found.levels.items():
-            kind, here = self._kinds.factors[factor], found.values.factors[factor]
+            kind = self._kinds.factors[factor]
+            here = found.values.factors[factor]
             if not (isinstance(kind, Categorical) and isinstance(here, Categorical)) or kind.given is not None:
                 continue
             same_order = kind.levels.ordered and kind.levels.labels.equals(here.levels.labels)
@@ -107,7 +116,8 @@ class Streamed:
         return pipeline.fit(self.layout(), self.request.errors, self.request.clusters, self.units)
 
     def layout(self) -> StreamedLayout:
-        first, self._first_pass = self._first_pass, None
+        first = self._first_pass
+        self._first_pass = None
         if first is None:
             merged = FirstPasses(self.spec)
             for fits, part in self.parts.map(workers.first_pass, self._plan):

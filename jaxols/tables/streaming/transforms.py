@@ -42,7 +42,8 @@ def _study(request: Request, frame: Frame) -> dict[str, Any]:
     from jaxols.formulas.expressions.evaluating import evaluating
 
     groups = keys.groups_of(frame, ()).labels
-    rows, found = Rows(frame, groups, Timeline(request, frame, groups), Use.PARTS), {}
+    rows = Rows(frame, groups, Timeline(request, frame, groups), Use.PARTS)
+    found = {}
     for text, (factor, node) in _learners(request.formula).items():
         with evaluating(factor, rows):
             found[text] = node.study(rows)

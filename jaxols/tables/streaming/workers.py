@@ -68,7 +68,8 @@ def survey(reader: Reader, frame: Frame) -> Survey:
     request = reader.request
     groups = keys.groups_of(frame, request.by)
     values = reader.read(frame, groups.labels)
-    levels, origins = codings.levels_of(values), designs.origins_of(request.formula, values, groups.labels)
+    levels = codings.levels_of(values)
+    origins = designs.origins_of(request.formula, values, groups.labels)
     first = None
     if not levels and not origins:
         check_size = partial(memory.check_fits, fits=groups.labels.count * len(request.formula.responses))
