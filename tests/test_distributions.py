@@ -8,6 +8,7 @@ from helpers import close
 from scipy import stats
 
 from jaxols.distributions import f_log_p, t_log_p, t_quantile
+from jaxols.distributions.gamma import polygamma
 
 
 @pytest.mark.parametrize(
@@ -66,3 +67,9 @@ def test_float32_under_jit_and_grad():
     close(jax.vmap(jax.grad(t_log_p))(t, df), -stats.t.pdf(t, df) / stats.t.sf(t, df), 1e-4)
     close(jax.jit(t_quantile)(np.float32(0.975), df), stats.t.ppf(0.975, df), 1e-5)
     close(jax.jit(f_log_p)(t, 3, df), stats.f.logsf(t, 3, df), 1e-4)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_polygamma(order):
+    x = np.geomspace(1e-3, 1e7, 41)
+    close(polygamma(order, x), [float(mpmath.polygamma(order, value)) for value in x], 1e-13)

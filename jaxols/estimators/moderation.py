@@ -1,12 +1,11 @@
 """Empirical Bayes variances (Smyth 2004, limma's eBayes): each fit's variance is shrunk towards that of the batch."""
 
 from collections.abc import Callable
-from types import ModuleType
 
-import jax.scipy.special
 import numpy as np
 
 from jaxols import pipeline
+from jaxols.distributions.gamma import polygamma
 from jaxols.inference.basis import Prior
 from jaxols.inference.estimates import Estimates
 from jaxols.inference.fitted import Fitted
@@ -15,14 +14,6 @@ from jaxols.solver.state import Spec
 
 _FLOOR = 1e-5  # of the median variance, as in limma: the logarithm of a smaller one would dominate their spread
 _NEWTON_STEPS = 8
-
-
-def _special_for(array: Array) -> ModuleType:
-    if on_device(array):
-        return jax.scipy.special
-    from scipy import special
-
-    return special
 
 
 def _for_each_df(function: Callable[[Array], Array], df: Array) -> Array:
@@ -35,7 +26,6 @@ def _for_each_df(function: Callable[[Array], Array], df: Array) -> Array:
 
 def _inverse_trigamma(x: Array) -> Array:
     """By Newton's method on 1 / trigamma, which is nearly a straight line."""
-    polygamma = _special_for(x).polygamma
     y = numpy_for(x).where(x > 1e2, x**-0.5, 0.5 + 1 / x)
     for _ in range(_NEWTON_STEPS):
         trigamma = polygamma(1, y)
@@ -49,7 +39,6 @@ def prior_of(spec: Spec, found: Estimates) -> Prior:
     A fit that is saturated, flat or exact to rounding has no variance to tell, and is not counted.
     """
     xp = numpy_for(found.sigma)
-    special = _special_for(found.sigma)
     with precision_for(found.sigma), np.errstate(all="ignore"):
         is_exact = found.ess_over_rss > (1e12 if spec.single else 1e24)
         counts = (found.sigma > 0) & xp.isfinite(found.sigma) & ~is_exact
@@ -66,13 +55,13 @@ def prior_of(spec: Spec, found: Estimates) -> Prior:
         variance = xp.maximum(variance, _FLOOR * (ordered[(count - 1) // 2] + ordered[count // 2]) / 2)
 
         df = xp.where(counts, found.df_resid, 1).astype(sigma.dtype)
-        logs = xp.log(variance) - _for_each_df(lambda df: special.digamma(df / 2) - xp.log(df / 2), df)
+        logs = xp.log(variance) - _for_each_df(lambda df: polygamma(0, df / 2) - xp.log(df / 2), df)
         centre = mean(logs)
         spread = mean((logs - centre) ** 2) * count / xp.maximum(count - 1, 1)
-        excess = spread - mean(_for_each_df(lambda df: special.polygamma(1, df / 2), df))
+        excess = spread - mean(_for_each_df(lambda df: polygamma(1, df / 2), df))
 
         half = _inverse_trigamma(xp.where(excess > 0, excess, 1))
-        scale = xp.where(excess > 0, xp.exp(centre + special.digamma(half) - xp.log(half)), mean(variance))
+        scale = xp.where(excess > 0, xp.exp(centre + polygamma(0, half) - xp.log(half)), mean(variance))
         return Prior(
             df=xp.where(count > 1, xp.where(excess > 0, 2 * half, xp.inf), 0).reshape(1),
             sigma=xp.where(count > 0, unit * xp.sqrt(scale), xp.nan).reshape(1),

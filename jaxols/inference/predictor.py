@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxols.inference import basis
 from jaxols.inference.basis import Model
-from jaxols.runtime import safe
+from jaxols.runtime import floats, safe
 from jaxols.runtime.chunks import map_fits
 from jaxols.runtime.context import Array
 from jaxols.solver.blocks import Columns
@@ -62,7 +62,8 @@ def predictor_of(model: Model, fits: int) -> Predictor:
 
 
 def _finished(level: Array, value: Array, unit: Array, squares: Array) -> tuple[Array, Array]:
-    return level + value, unit * jnp.sqrt(safe.or_nan(squares > _UNDERFLOWS, squares))
+    least = max(_UNDERFLOWS, floats.range_of(squares.dtype).tiny)
+    return level + value, unit * jnp.sqrt(safe.or_nan(squares > least, squares))
 
 
 def from_entries(columns: Sequence[Array], entry: Callable[..., Array]) -> tuple[Array, Array]:

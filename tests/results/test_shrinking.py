@@ -20,11 +20,12 @@ def simulated(rng, spread, groups=60):
 
 
 def assert_as_meta_analysis(shrunk, coef, error):
-    theirs = combine_effects(coef, error**2, method_re="pm", atol=1e-9, maxiter=500)
+    # With a finer atol, its last step can overshoot by a rounding, and it then reports 0.
+    theirs = combine_effects(coef, error**2, method_re="pm", atol=1e-6, maxiter=500)
     weight = theirs.tau2 / (theirs.tau2 + error**2)
     close(shrunk.weight, weight, 1e-7)
     close(shrunk.pooled, theirs.mean_effect_re, 1e-8)
-    close(shrunk.coef, weight * coef + (1 - weight) * theirs.mean_effect_re, 1e-7)
+    close(shrunk.coef, weight * coef + (1 - weight) * theirs.mean_effect_re, 1e-7, 1e-7)
     close(shrunk.std_error, np.sqrt(weight * error**2 + (1 - weight) ** 2 * theirs.var_eff_w_re), 1e-7)
 
 

@@ -75,6 +75,12 @@ def test_dense_programs_lower(pretend, platform, dtype):
         assert not what_a_tpu_lacks(exported.mlir_module())
 
 
+def test_moderation_lowers_for_a_tpu(pretend):
+    pretend("tpu")
+    program = jax.jit(lambda X, Y: jaxols.ols(X, Y).moderate().p_value)
+    assert not what_a_tpu_lacks(jax.export.export(program, platforms=["tpu"])(*shapes((50, 1), (64, 50))).mlir_module())
+
+
 def test_table_programs_lower(monkeypatch, pretend, rng):
     pretend("tpu")
 
