@@ -1,6 +1,7 @@
 """Saved fits, and the further tables of each command."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,8 @@ def test_a_fit_from_python_predicts_a_file(jaxols, panel, tmp_path):
     ],
 )
 def test_mistakes(jaxols, panel, arguments, message):
-    library.fit("y ~ x", panel, by="g").save("m.csv")
+    library.fit("y ~ x", panel, by="g").save("m.jaxols")
+    Path("m.csv").write_bytes(Path("m.jaxols").read_bytes())
     panel[["g"]].to_csv("short.csv", index=False)
     assert message in jaxols(*arguments, status=1).err
 
