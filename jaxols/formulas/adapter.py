@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_FEW_LABELS = 64
 CONTRASTS = ("contr", "Treatment", "Sum", "Helmert", "Diff", "Poly")
 BASES = ("poly", "bs", "cr", "cs", "cc")
 
@@ -53,6 +54,18 @@ def transform(
 
 def contrast_table(name: str, labels: list[Any], contrasts: Any, reduced: bool) -> tuple[list[str], np.ndarray]:
     """The names of a factor's columns, and their values for each label, as (columns, labels)."""
+    if contrasts is None and len(labels) <= _FEW_LABELS and all(type(label) is str for label in labels):
+        names, table = _default_contrast_table(name, tuple(labels), reduced)
+        return list(names), table.copy()
+    return _contrast_table(name, labels, contrasts, reduced)
+
+
+@functools.lru_cache(64)  # formulaic takes a millisecond
+def _default_contrast_table(name: str, labels: tuple[str, ...], reduced: bool) -> tuple[list[str], np.ndarray]:
+    return _contrast_table(name, list(labels), None, reduced)
+
+
+def _contrast_table(name: str, labels: list[Any], contrasts: Any, reduced: bool) -> tuple[list[str], np.ndarray]:
     import pandas as pd
     from formulaic.transforms import encode_contrasts
 

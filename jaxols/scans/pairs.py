@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxols.runtime import chunks
+from jaxols.runtime import chunks, trees
 from jaxols.runtime.context import cached_partial
 from jaxols.scans import devices, profiles, screening, solving
 from jaxols.scans.basis import Residuals, residuals
@@ -144,10 +144,11 @@ class Pairs:
         pairs = np.stack([predictor, response]).astype(np.int32)
         side = devices.tile_side()
         length = min(side // 16 if len(predictor) <= side // 4 else side // 2, max(8, 2**21 // len(arguments[2]) * 8))
-        pairs = np.pad(pairs, ((0, 0), (0, -len(predictor) % length)))
         parts = [
-            devices.launch(profiles.some_products, *arguments, pairs[:, span])
-            for span in chunks.spans(pairs.shape[1], length)
+            devices.launch(
+                profiles.some_products, *arguments, trees.padded(pairs[:, span], length), span.stop - span.start
+            )
+            for span in chunks.spans(len(predictor), length)
         ]
         return np.concatenate(devices.fetched(parts))[: len(predictor)] / self._profile.norm[predictor]
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,6 +17,7 @@ from jaxols.scans.devices import PIECE, by_lines, inner_products, lines_in_cache
 from jaxols.scans.screening import Coarse
 
 _DIGITS = 6  # of 8 bits
+_CACHED_ROWS = 2**10  # a CPU takes long lines in pieces, so that they and the probes stay in its cache
 
 
 class Probes(NamedTuple):
@@ -66,8 +68,24 @@ def weighted(values: Array, shift: Array, root: Array) -> Array:
 def _float_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
     root = probes.basis.root
     shift = values[:, root.argmax()].astype(float)
-    lines = weighted(values, shift, root)
-    return inner_products(probes.lines, lines, float).T, (lines * lines).sum(1), shift
+    whole_pieces = values.shape[1] // _CACHED_ROWS
+    if platform() != "cpu" or whole_pieces < 2:
+        lines = weighted(values, shift, root)
+        return inner_products(probes.lines, lines, float).T, (lines * lines).sum(1), shift
+
+    def sums(some: Array, own_root: Array, own_probes: Array) -> tuple[Array, Array]:
+        some, own_root = materialise((some, own_root))
+        lines = materialise(weighted(some, shift, own_root))
+        return inner_products(own_probes, lines, float).T, (lines * lines).sum(1)
+
+    def add_piece(piece: Array, total: tuple[Array, Array]) -> tuple[Array, Array]:
+        parts = (lax.dynamic_slice_in_dim(a, piece * _CACHED_ROWS, _CACHED_ROWS, a.ndim - 1) for a in by_row)
+        return jax.tree.map(jnp.add, total, sums(*parts))
+
+    by_row = values, root, probes.lines
+    rest = sums(*(array[..., whole_pieces * _CACHED_ROWS :] for array in by_row))
+    products, square = lax.fori_loop(0, whole_pieces, add_piece, rest)
+    return products, square, shift
 
 
 def _whole_sums(values: Array, probes: Probes) -> tuple[Array, Array, Array]:
@@ -139,13 +157,16 @@ def all_products(values: Array, shift: Array, root: Array, unit: Array) -> Array
     return inner_products(weighted(values, shift, root), unit, float)
 
 
-def some_products(values: Array, shift: Array, root: Array, unit: Array, pairs: Array) -> Array:
-    """As `all_products`, for `pairs` (2, count) of a predictor's and a response's positions."""
-
-    def products(some: Array) -> Array:
-        predictor, response = some
+def some_products(values: Array, shift: Array, root: Array, unit: Array, pairs: Array, count: Array) -> Array:
+    """As `all_products`, for the first `count` of `pairs` (2, length) of a predictor's and a response's positions."""
+    predictor, response = pairs
+    if platform() != "cpu":
         return (weighted(values[predictor], shift[predictor], root) * unit[response]).sum(1)
 
-    if platform() != "cpu":
-        return products(pairs)
-    return lax.map(products, pairs.reshape(2, -1, 8).swapaxes(0, 1)).reshape(-1)
+    def one_pair(at: Array, products: Array) -> Array:
+        # A CPU vectorises the arithmetic only on lines that have been copied out.
+        line, other = materialise((values[predictor[at]], unit[response[at]]))
+        line = materialise(weighted(line[None], shift[predictor[at], None], root)[0])
+        return products.at[at].set(jnp.dot(line, other, precision="highest"))
+
+    return lax.fori_loop(0, count, one_pair, jnp.zeros(len(predictor)))

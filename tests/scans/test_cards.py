@@ -61,7 +61,7 @@ def all_kernels():
         "screen in bfloat16": (screen, (halves, halves, line), 1.2 * product),
         "screen with gaps": (screening.may_reach_with_gaps, (coarse, coarse, line, gaps, gaps), 3.2 * product),
         "leaders": (screening.leaders, (coarse, coarse), 1.2 * product),
-        "pairs": (profiles.some_products, pairs, tile),
+        "pairs": (profiles.some_products, (*pairs, np.int32(1)), tile),
         "permute": (partial(freedman_lane._bounds, np.float32), shuffled, product),
     }
 

@@ -133,3 +133,9 @@ def test_shapes_and_the_table_of_all_pairs(study):
     close(jaxols.scan(G, Y[0]).coef, [np.polyfit(g, Y[0], 1)[0] for g in G])
     for empty in (jaxols.scan(G[:0], Y, C), jaxols.scan(G, Y[:0], C), jaxols.scan(G[:0], Y, C, p_max=0.1)):
         assert empty.tidy().shape == (0, 8) and empty.best(5)["p_adjusted"].isna().all()
+
+
+@pytest.mark.parametrize("rows", [2048, 2500])
+def test_long_lines_of_floats(rng, by_numpy, rows):
+    G, y, C = rng.normal(size=(10, rows)) + 100, rng.normal(size=(1, rows)), rng.normal(size=(rows, 2))
+    close(jaxols.scan(G, y, C).t_value, by_numpy(G, y, C)[0], 1e-8)

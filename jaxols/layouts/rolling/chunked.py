@@ -118,7 +118,8 @@ class Chunked:
         """The same rows in chunks whose sums stay in the cache, as precise sums and moments are larger."""
         copies = 2 if blocks.is_precise else 1
         if blocks.has_moments:
-            copies += len(moments.monomials(self.spec.columns)) // self.spec.columns**2
+            # Moments count for half their size, as each chunk also pays for starting their many loops.
+            copies += max(1, len(moments.monomials(self.spec.columns)) // (2 * self.spec.columns**2))
         if copies == 1:
             return self
         if copies not in self._resized:
